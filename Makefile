@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: test lint e2e proto clean
+
+test: $(READY)
+	$(BIN)/pytest -q -n 3
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/generate_wire.py --check
+
+e2e: $(READY)
+	$(BIN)/pytest -q tests/e2e
+
+proto: $(READY)
+	$(BIN)/python tools/generate_wire.py
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(READY): pyproject.toml requirements-dev.txt constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -r requirements-dev.txt -e '.[dra]'
+	touch $@

@@ -1,0 +1,3 @@
+from hardpoint.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,55 @@
+"""Choosing the command, and turning errors into exit statuses."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from hardpoint.model.errors import Error, UsageError
+from hardpoint.support.log import printable
+from hardpoint.version import __version__
+
+# Each has a module with `add_arguments` and `run`. Only the chosen one is imported.
+COMMANDS = {
+    "serve": ("serve", "offer the devices of a config file to the kubelet"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # PID 1 ignores a signal that has no handler, and a pod may be stopped while it starts.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        options = _parser(arguments).parse_args(arguments)
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except Error as error:
+        print(f"hardpoint: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status
+
+
+def _parser(arguments: list[str]) -> argparse.ArgumentParser:
+    from hardpoint.cli.options import add_logging
+
+    parser = argparse.ArgumentParser(prog="hardpoint", description="Give Kubernetes pods a node's devices.")
+    parser.add_argument("--version", action="version", version=f"hardpoint {__version__}")
+    add_logging(parser)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    chosen = next((argument for argument in arguments if argument in COMMANDS), None)
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        if name == chosen:
+            module = importlib.import_module(f"hardpoint.cli.{module_name}")
+            module.add_arguments(command)
+            add_logging(command)
+            command.add_argument("--version", action="version", version=f"hardpoint {__version__}")
+            command.set_defaults(run=module.run)
+    return parser

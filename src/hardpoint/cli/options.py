@@ -1,0 +1,27 @@
+"""Flags that several commands share."""
+
+import argparse
+
+from hardpoint.model.names import PLUGIN_DIR
+from hardpoint.support import log_output
+
+
+def add_logging(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--log-level",
+        type=lambda text: {"warn": "warning"}.get(text.lower(), text.lower()),
+        choices=log_output.LEVELS,
+        default=argparse.SUPPRESS,
+        help="the least that is logged",
+    )
+    parser.add_argument("--log-format", choices=("text", "json"), default=argparse.SUPPRESS, help="default: text")
+
+
+def start_logging(options: argparse.Namespace, default_level: str = "info") -> None:
+    log_output.set_up(getattr(options, "log_level", default_level), getattr(options, "log_format", "text"))
+
+
+def add_serving(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--listen", metavar="HOST:PORT", help="serve /healthz and /readyz (default: no port)")
+    parser.add_argument("--plugin-dir", metavar="DIR", help=f"default: $HARDPOINT_PLUGIN_DIR, else {PLUGIN_DIR}")
+    parser.add_argument("--kubelet-socket", metavar="PATH", help="default: kubelet.sock in the plugin folder")

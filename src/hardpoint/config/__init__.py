@@ -1,0 +1,1 @@
+"""From a config file to resources, with errors that name the line."""

@@ -1,0 +1,96 @@
+"""From a file to the resources that this host serves."""
+
+import os
+from fnmatch import fnmatchcase
+
+from hardpoint.config.plugins import Surroundings, known_words, make_plugin
+from hardpoint.config.schema import ConfigSpec, MountSpec, ResourceSpec, as_list
+from hardpoint.documents.convert import convert
+from hardpoint.documents.node import Node, suggestion
+from hardpoint.documents.parse import parse_one
+from hardpoint.documents.text import read_text
+from hardpoint.inventory.resource import Resource
+from hardpoint.model.errors import UsageError
+from hardpoint.model.shape import MountTemplate, Shape
+from hardpoint.model.template import Template
+from hardpoint.sources.shared import SharedPaths
+from hardpoint.support.log import log
+
+MAX_RESOURCES = 1000
+
+
+def node_name() -> str:
+    return os.environ.get("NODE_NAME") or os.uname().nodename
+
+
+def load(path: str, *, host_root: str = "/") -> list[Resource]:
+    return resources_in(read_text(path), path, host_root=host_root)
+
+
+def resources_in(text: str, path: str, *, host_root: str = "/") -> list[Resource]:
+    root = parse_one(text, path)
+    if root.value is None:
+        raise root.error("the file is empty; it needs the key 'resources' (write `resources: {}` to serve nothing)")
+    specs = convert(root, ConfigSpec).resources
+    if len(specs) > MAX_RESOURCES:
+        raise root.error(f"{len(specs):,} resources are too many; the limit is {MAX_RESOURCES:,}", key="resources")
+    around = Surroundings(os.path.dirname(os.path.abspath(path)), host_root)
+    resources = []
+    for name, spec in specs.items():
+        node = root.get("resources", name) or root
+        shape = _shape(spec)
+        _check_placeholders(name, spec, shape, node)
+        hosts = as_list(spec.hosts)
+        if hosts and not any(fnmatchcase(node_name().lower(), host.lower()) for host in hosts):
+            log.info("%s: not served here, since %r matches none of its hosts", name, node_name())
+            continue
+        try:
+            resources.append(_resource(name, spec, shape, around))
+        except UsageError as error:
+            raise node.error(f"resources.{name}.{spec.source}: {error}", key=spec.source) from None
+    return resources
+
+
+def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings) -> Resource:
+    shared = as_list(spec.shared_paths)
+    return Resource(
+        name,
+        make_plugin(spec, around),
+        shape=None if shape == Shape() else shape,
+        shared=SharedPaths(shared, spec.permissions or "rw", around.host_root) if shared else None,
+    )
+
+
+def _shape(spec: ResourceSpec) -> Shape:
+    mounts = [MountSpec(mount) if isinstance(mount, str) else mount for mount in spec.mounts]
+    return Shape(
+        slots=spec.slots,
+        container_path=Template.parse(spec.container_path) if spec.container_path else None,
+        permissions=spec.permissions,
+        env=tuple((name, Template.parse(value)) for name, value in spec.env.items()),
+        annotations=tuple((key, Template.parse(value)) for key, value in spec.annotations.items()),
+        mounts=tuple(
+            MountTemplate(Template.parse(m.host_path), Template.parse(m.container_path or m.host_path), m.read_only)
+            for m in mounts
+        ),
+    )
+
+
+def _check_placeholders(name: str, spec: ResourceSpec, shape: Shape, node: Node) -> None:
+    known = known_words(spec)
+    for word in sorted(shape.words().difference(known)) if known else ():
+        place, where = _find_text(node, f"{{{word}}}", f"resources.{name}") or (node, f"resources.{name}")
+        raise place.error(
+            f"{where}: the {spec.source} source has no {{{word}}} (write '{{{{' for a brace); "
+            + suggestion(word, known or [])
+        )
+
+
+def _find_text(node: Node, text: str, where: str) -> tuple[Node, str] | None:
+    if isinstance(node.value, dict):
+        below = [(child, f"{where}.{key}") for key, child in node.value.items()]
+    elif isinstance(node.value, list):
+        below = [(child, f"{where}[{index}]") for index, child in enumerate(node.value)]
+    else:
+        return (node, where) if text in (node.value or "") else None
+    return next((found for child, path in below if (found := _find_text(child, text, path))), None)

@@ -1,0 +1,43 @@
+"""The `python` source: a user's own class."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from hardpoint.inventory.hooks import check_plugin
+from hardpoint.model.errors import UsageError, describe
+from hardpoint.model.plugin import Plugin
+
+
+def load_plugin(reference: str, options: dict[str, Any], folder: str) -> Plugin:
+    module_name, _, class_name = reference.partition(":")
+    module_name = module_name.removesuffix(".py")
+    if folder not in sys.path:
+        sys.path.append(folder)  # Last, so that a file beside the config cannot replace a library.
+    importlib.invalidate_caches()
+    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        found: Any = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise UsageError(f"there is no module {module_name!r}, installed or in {folder}") from None
+        raise UsageError(f"importing {module_name} failed: {describe(error)}") from None
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+    origin = getattr(found, "__file__", None) or "built in"
+    for name in class_name.split("."):
+        if not hasattr(found, name):
+            hidden = os.path.exists(f"{folder}/{module_name}.py") and os.path.dirname(origin) != folder
+            hint = "; rename your file, since an installed module has its name" if hidden else ""
+            raise UsageError(f"the module {module_name} ({origin}) has no {class_name!r}{hint}")
+        found = getattr(found, name)
+    if not (isinstance(found, type) and issubclass(found, Plugin)):
+        raise UsageError(f"{reference} is not a subclass of hardpoint.Plugin")
+    try:
+        plugin = found(**options)
+    except (Exception, SystemExit) as error:
+        raise UsageError(
+            f"{class_name}({', '.join(f'{key}=...' for key in options)}) failed: {describe(error)}"
+        ) from None
+    return check_plugin(plugin)

@@ -1,0 +1,60 @@
+"""The config file's keys."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from hardpoint.config import scalars
+from hardpoint.documents.convert import KeyedError
+from hardpoint.model.errors import UsageError
+
+T = TypeVar("T")
+SOURCES = ("paths", "python")
+
+
+class Section(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class MountSpec(Section, frozen=True):
+    host_path: scalars.PathText
+    container_path: scalars.PathText | None = None
+    read_only: bool = False
+
+
+class ResourceSpec(Section, frozen=True):
+    paths: scalars.Glob | Annotated[list[scalars.Glob], scalars.NOT_EMPTY] | None = None
+    python: scalars.ClassReference | None = None
+    options: dict[str, Any] | None = None
+    slots: scalars.Slots | None = None
+    container_path: scalars.PathText | None = None
+    permissions: scalars.Permissions | None = None
+    shared_paths: list[scalars.Glob] | scalars.Glob = []
+    env: dict[scalars.VariableName, scalars.Text] = {}
+    mounts: list[MountSpec | scalars.PathText] = []
+    annotations: dict[scalars.Name, scalars.Text] = {}
+    hosts: scalars.Name | Annotated[list[scalars.Name], scalars.NOT_EMPTY] | None = None
+
+    def __post_init__(self) -> None:
+        given = [key for key in SOURCES if getattr(self, key) is not None]
+        if not given:
+            raise UsageError(f"it needs a source, one of: {', '.join(SOURCES)}")
+        if len(given) > 1:
+            raise KeyedError(
+                given[1], f"it has two sources, {given[0]!r} and {given[1]!r}; a resource takes exactly one"
+            )
+        if self.options is not None and self.python is None:
+            raise KeyedError("options", "'options' goes only with the 'python' source")
+
+    @property
+    def source(self) -> str:
+        return next(key for key in SOURCES if getattr(self, key) is not None)
+
+
+class ConfigSpec(Section, frozen=True):
+    resources: dict[scalars.ResourceName, ResourceSpec]
+    version: Literal[1] = 1
+
+
+def as_list(value: list[T] | T | None) -> list[T]:
+    return value if isinstance(value, list) else [] if value is None else [value]

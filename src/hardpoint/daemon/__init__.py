@@ -1,0 +1,1 @@
+"""Many resources in one process."""

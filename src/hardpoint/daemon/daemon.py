@@ -1,0 +1,113 @@
+"""The owner of every resource's tasks."""
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Self
+
+from hardpoint.daemon import http
+from hardpoint.daemon.overlap import Overlaps
+from hardpoint.daemon.settings import Settings
+from hardpoint.fronts.deviceplugin.folder import PluginFolder
+from hardpoint.fronts.deviceplugin.front import DevicePluginFront
+from hardpoint.inventory.inventory import Inventory
+from hardpoint.inventory.resource import Resource
+from hardpoint.support.log import current_resource, log, printable
+from hardpoint.support.waiting import Backoff, running, stop
+
+_OVERLAP_DELAY = 0.02  # After the kubelet has the list.
+
+
+@dataclass
+class Served:
+    inventory: Inventory
+    front: DevicePluginFront
+    task: asyncio.Task[None]
+
+
+class Daemon:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.served: dict[str, Served] = {}
+        self.routes = {"/healthz": lambda: http.Reply(200, "ok\n"), "/readyz": self._readiness}
+        self._stack = contextlib.AsyncExitStack()
+        self._folder = PluginFolder(settings.plugin_dir, settings.kubelet_socket)
+        self._overlaps = Overlaps(settings.host_root)
+        self._overlap_review: asyncio.TimerHandle | None = None
+        self._leaving: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as stack:
+            if self.settings.listen:
+                sock = http.bind(self.settings.listen)
+                await stack.enter_async_context(http.HttpServer(sock, self.routes))
+                host, port = sock.getsockname()[:2]
+                log.info("listening on %s:%d", f"[{host}]" if ":" in host else host, port)
+            await stack.enter_async_context(running(_persist(self._folder.run)))
+            stack.push_async_callback(self._stop_all)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._stack.aclose()
+
+    def add(self, resource: Resource) -> None:
+        context = contextvars.copy_context()
+        context.run(current_resource.set, resource.name)
+        inventory = Inventory(resource)
+        inventory.listeners.append(self._review_overlaps_soon)
+        front = DevicePluginFront(inventory, self._folder)
+        task = asyncio.create_task(_serve(inventory, front), context=context)
+        self.served[resource.name] = Served(inventory, front, task)
+
+    async def remove(self, name: str) -> None:
+        task = self.served.pop(name).task
+        self._leaving.add(task)
+        task.add_done_callback(self._leaving.discard)
+        await stop(task)
+        log.info("%s: no longer served", name)
+
+    def problems(self) -> dict[str, str]:
+        return {name: problem for name, served in self.served.items() if (problem := served.front.problem)}
+
+    def _readiness(self) -> http.Reply:
+        lines = [printable(f"{name}: {problem}") + "\n" for name, problem in self.problems().items()]
+        return http.Reply(503, "".join(lines)) if lines else http.Reply(200, "ok\n")
+
+    async def _stop_all(self) -> None:
+        tasks = [served.task for served in self.served.values()]
+        self.served.clear()
+        await stop(*tasks)
+        if self._leaving:
+            await asyncio.wait(self._leaving)
+        if self._overlap_review:
+            self._overlap_review.cancel()
+
+    def _review_overlaps_soon(self) -> None:
+        if self._overlap_review is None and len(self.served) > 1:
+            loop = asyncio.get_running_loop()
+            self._overlap_review = loop.call_later(_OVERLAP_DELAY, self._review_overlaps, context=contextvars.Context())
+
+    def _review_overlaps(self) -> None:
+        self._overlap_review = None
+        self._overlaps.review((name, s.inventory.stock) for name, s in self.served.items() if s.inventory.stock)
+
+
+async def _serve(inventory: Inventory, front: DevicePluginFront) -> None:
+    async with running(_persist(inventory.run)):  # The plugin stops last, after calls in flight are answered.
+        await _persist(front.run)
+
+
+async def _persist(job: Callable[[], Awaitable[None]]) -> None:
+    """A fault in our own code must not leave a resource dead in a process that looks alive."""
+    backoff = Backoff(0.1, 10)
+    while True:
+        try:
+            await job()
+        except Exception:
+            log.exception("internal error; starting this part again")
+            if asyncio.current_task().cancelling():  # type: ignore[union-attr]
+                return
+        await asyncio.sleep(backoff.next())

@@ -1,0 +1,101 @@
+"""The SDK's ways to serve plugins."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from hardpoint.daemon import process
+from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.settings import Settings
+from hardpoint.inventory.hooks import check_plugin
+from hardpoint.inventory.resource import Resource
+from hardpoint.model.edits import StrPath
+from hardpoint.model.errors import UsageError
+from hardpoint.model.names import check_resource_name
+from hardpoint.model.plugin import Plugin
+from hardpoint.support import log_output
+from hardpoint.support.waiting import forever
+
+
+class Manager:
+    """Serves any number of resources inside `async with`.
+
+    `plugin_dir` defaults to `HARDPOINT_PLUGIN_DIR`, else the kubelet's; `kubelet_socket` to
+    `kubelet.sock` in it. `listen`, as `HOST:PORT`, opens the HTTP routes.
+    """
+
+    def __init__(
+        self, *, plugin_dir: StrPath | None = None, kubelet_socket: StrPath | None = None, listen: str | None = None
+    ) -> None:
+        self._settings = Settings.resolve(plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen)
+        self._daemon: Daemon | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._daemon:
+            raise UsageError("this Manager is already running")
+        self._daemon = await Daemon(self._settings).__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        daemon, self._daemon = self._running(), None
+        await daemon.__aexit__()
+
+    @property
+    def ready(self) -> bool:
+        """Whether every resource is registered and the kubelet has its list."""
+        return self._daemon is not None and not self._daemon.problems()
+
+    async def add(self, name: str, plugin: Plugin) -> None:
+        """Start serving a resource. Returns at once; scans and registration go on in the background."""
+        resource = _resource(name, plugin)
+        if name in self._running().served:
+            raise UsageError(f"{name} is already served; remove it first, or choose another name")
+        self._running().add(resource)
+
+    async def remove(self, name: str) -> None:
+        """Answer the calls in flight, remove the socket and stop the plugin."""
+        if name not in self._running().served:
+            raise UsageError(f"{name} is not served, so it cannot be removed")
+        await self._running().remove(name)
+
+    def _running(self) -> Daemon:
+        if self._daemon is None:
+            raise UsageError("the Manager is not running; use it inside `async with`")
+        return self._daemon
+
+
+async def serve(
+    plugins: Mapping[str, Plugin],
+    *,
+    plugin_dir: StrPath | None = None,
+    kubelet_socket: StrPath | None = None,
+    listen: str | None = None,
+) -> None:
+    """Serve plugins, by resource name, until cancelled. The options are `Manager`'s."""
+    settings = Settings.resolve(plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen)
+    resources = resources_of(plugins)
+    async with Daemon(settings) as daemon:
+        for resource in resources:
+            daemon.add(resource)
+        await forever()
+
+
+def run(
+    plugins: Mapping[str, Plugin],
+    *,
+    plugin_dir: StrPath | None = None,
+    kubelet_socket: StrPath | None = None,
+    listen: str | None = None,
+) -> None:
+    """Serve until SIGTERM or SIGINT. Logs to stderr unless the program has set logging up."""
+    log_output.set_up_unless_done()
+    process.run_until_signalled(serve(plugins, plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen))
+
+
+def resources_of(plugins: Mapping[str, Plugin]) -> list[Resource]:
+    if not isinstance(plugins, Mapping):
+        raise UsageError("pass plugins by resource name, as in {'lab.example/radio': Radios()}")
+    return [_resource(name, plugin) for name, plugin in plugins.items()]
+
+
+def _resource(name: str, plugin: Plugin) -> Resource:
+    return Resource(check_resource_name(name), check_plugin(plugin))

@@ -1,0 +1,43 @@
+"""Noticing that two resources offer one device node, which the kubelet would then hand out twice."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+
+from hardpoint.model.stock import Stock
+from hardpoint.support.log import Notices
+
+_FOR_EVERYONE = {"/dev/vfio/vfio", "/dev/infiniband/rdma_cm"}
+
+
+class Overlaps:
+    def __init__(self, host_root: str) -> None:
+        self._prefix = host_root.rstrip("/")
+        self._claims: dict[str, tuple[Stock, dict[object, str]]] = {}
+        self._notices = Notices()
+
+    def review(self, stocks: Iterable[tuple[str, Stock]]) -> None:
+        known = self._claims
+        self._claims = {
+            name: known[name] if name in known and known[name][0] is stock else (stock, dict(self._nodes(stock)))
+            for name, stock in stocks
+        }
+        owners: dict[object, tuple[str, str]] = {}
+        notes = []
+        for name, (_, nodes) in self._claims.items():
+            for node, path in nodes.items():
+                owner, other_path = owners.setdefault(node, (name, path))
+                if owner != name:
+                    alias = f" (also as {path})" if path != other_path else ""
+                    notes.append(f"{owner} and {name} both claim {other_path}{alias}, so two pods can get it at once")
+        self._notices.set(notes)
+
+    def _nodes(self, stock: Stock) -> Iterator[tuple[object, str]]:
+        paths = [node.host_path for device, _ in stock.kinds() if device.healthy for node in device.edits.nodes]
+        for path in paths:
+            if path not in _FOR_EVERYONE:
+                try:
+                    status = os.stat(self._prefix + path)
+                    yield (stat.S_IFMT(status.st_mode), status.st_rdev) if status.st_rdev else path, path
+                except OSError:
+                    yield path, path

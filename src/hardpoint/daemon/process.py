@@ -1,0 +1,58 @@
+"""Owning the process: signals, and an exit that no plugin can delay."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from hardpoint.support.log import log
+
+T = TypeVar("T")
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def run_until_signalled(main: Coroutine[Any, Any, T], signals: Iterable[signal.Signals] = STOP_SIGNALS) -> T | None:
+    """The coroutine's result, or None after a signal. Unlike asyncio.run, it leaves stuck tasks behind."""
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(_DaemonThreads())
+    task = loop.create_task(main)
+
+    def on_signal(number: signal.Signals) -> None:
+        if not task.cancelling():
+            log.info("stopping on %s", number.name)
+            task.cancel()
+
+    handled = list(signals) if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.getsignal(number) for number in handled}
+    for number in handled:
+        loop.add_signal_handler(number, on_signal, number)
+    try:
+        loop.run_until_complete(asyncio.wait([task]))
+        return None if task.cancelled() else task.result()
+    finally:
+        if leftovers := asyncio.all_tasks(loop):
+            for leftover in leftovers:
+                leftover.cancel()
+            loop.run_until_complete(asyncio.wait(leftovers, timeout=0.2))
+        loop.close()
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+class _DaemonThreads(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. The usual pool's threads are joined at exit, however long they block."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future

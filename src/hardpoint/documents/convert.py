@@ -1,0 +1,148 @@
+"""Nodes to the types of a schema.
+
+msgspec holds the schema and converts scalars. The tree is walked here because its errors know no lines.
+"""
+
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import msgspec
+
+from hardpoint.documents.node import Node, suggestion
+from hardpoint.model.errors import UsageError
+
+T = TypeVar("T")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Check:
+    """In `Annotated`: raises UsageError for a bad value."""
+
+    test: Callable[[Any], object]
+
+
+def convert(node: Node, kind: type[T], where: str = "", *, ignore_unknown: bool = False) -> T:
+    result: T = _Converter(ignore_unknown).value(node, kind, where)
+    return result
+
+
+def _problem(node: Node, where: str, message: str, key: str | None = None) -> UsageError:
+    return node.error(f"{where}: {message}" if where else message, key=key)
+
+
+def _below(where: str, key: str) -> str:
+    return f"{where}.{key}" if where else key
+
+
+@functools.cache
+def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
+def _shape(kind: Any) -> type:
+    while get_origin(kind) is Annotated:
+        kind = get_args(kind)[0]
+    origin = get_origin(kind) or kind
+    if origin is list:
+        return list
+    return dict if origin is dict or (isinstance(origin, type) and issubclass(origin, msgspec.Struct)) else str
+
+
+class _Converter:
+    def __init__(self, ignore_unknown: bool) -> None:
+        self._ignore_unknown = ignore_unknown
+
+    def value(self, node: Node, kind: Any, where: str) -> Any:
+        origin, arguments = get_origin(kind), get_args(kind)
+        if kind is Any:
+            return node.typed()
+        if origin is Annotated:
+            return self._checked(node, self.value(node, arguments[0], where), arguments[1:], where)
+        if origin in (Union, types.UnionType):
+            options = [option for option in arguments if option is not types.NoneType]
+            fitting = [option for option in options if isinstance(node.value, _shape(option))]
+            return self.value(node, (fitting or options)[0], where)
+        if origin is list:
+            items = self._expect(node, list, where, "a list")
+            return [self.value(item, arguments[0], f"{where}[{index}]") for index, item in enumerate(items)]
+        if origin is dict:
+            return self._mapping(node, arguments[0], arguments[1], where)
+        if _shape(kind) is dict:
+            return self._struct(node, kind, where)
+        return self._scalar(node, kind, where)
+
+    def _expect(self, node: Node, shape: type, where: str, wanted: str) -> Any:
+        if node.value is None and shape is not str:
+            return shape()
+        if not isinstance(node.value, shape):
+            braces = isinstance(node.value, dict) and shape is str and all(n.value is None for n in node.value.values())
+            hint = "; put quotes around a value that starts with a brace" if braces else ""
+            raise _problem(node, where, f"expected {wanted}, found {node.kind}{hint}")
+        return node.value
+
+    def _checked(self, node: Node, value: Any, notes: tuple[Any, ...], where: str) -> Any:
+        for note in notes:
+            try:
+                if isinstance(note, Check) and value is not None:
+                    note.test(value)
+            except UsageError as error:
+                raise _problem(node, where, str(error)) from None
+        return value
+
+    def _mapping(self, node: Node, key_kind: Any, value_kind: Any, where: str) -> dict[str, Any]:
+        result = {}
+        for key, child in self._expect(node, dict, where, "a mapping").items():
+            self.value(Node(key, node.source, (node.key_lines or {})[key]), key_kind, where)
+            result[key] = self.value(child, value_kind, _below(where, key))
+        return result
+
+    def _struct(self, node: Node, kind: type[msgspec.Struct], where: str) -> Any:
+        fields = _fields(kind)
+        values = {}
+        for key, child in self._expect(node, dict, where, f"a mapping with keys such as {next(iter(fields))}").items():
+            if key in fields:
+                if child.value is not None or not self._ignore_unknown:
+                    values[fields[key].name] = self.value(child, fields[key].type, _below(where, key))
+            elif not (self._ignore_unknown or key.startswith("x-") or key == "$schema"):
+                raise _problem(node, where, f"unknown key {key!r:.100}; {suggestion(key, fields)}", key)
+        for key, field in fields.items():
+            if field.required and field.name not in values:
+                raise _problem(node, where, f"the key {key!r} is missing")
+        try:
+            return kind(**values)
+        except UsageError as error:
+            raise _problem(node, where, str(error), getattr(error, "key", None)) from None
+
+    def _scalar(self, node: Node, kind: Any, where: str) -> Any:
+        wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(kind, "text")
+        text: str = self._expect(node, str, where, wanted)
+        if kind is str:
+            if "\0" in text:
+                raise _problem(node, where, "text cannot hold a NUL character")
+            return text
+        text = text.strip()
+        if get_origin(kind) is Literal:
+            options = {str(option): option for option in get_args(kind)}
+            if text not in options:
+                raise _problem(node, where, f"{node.kind} is not supported; {suggestion(text, options)}")
+            return options[text]
+        try:
+            if kind is bool:
+                return _BOOLEANS[text.lower()]
+            return (
+                int(text) if kind is int and text.lstrip("+-").isdigit() else msgspec.convert(text, kind, strict=False)
+            )
+        except (KeyError, ValueError, msgspec.ValidationError):
+            raise _problem(node, where, f"expected {wanted}, found {node.kind}") from None
+
+
+class KeyedError(UsageError):
+    """Raised by a schema's `__post_init__` to point at one of its keys."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key

@@ -1,0 +1,70 @@
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from hardpoint.model.errors import UsageError
+
+
+class DocumentError(UsageError):
+    def __init__(self, source: str, line: int, message: str) -> None:
+        super().__init__(f"{source}:{line}: {message}")
+
+
+@dataclass(slots=True)
+class Node:
+    """A mapping, a list, or a scalar as it was typed. None is an empty value or a bare `null`."""
+
+    value: "dict[str, Node] | list[Node] | str | None"
+    source: str
+    line: int
+    quoted: bool = False
+    key_lines: dict[str, int] | None = None
+    size: int = 1
+    """The number of values in it once aliases are expanded."""
+    depth: int = 0
+
+    def error(self, message: str, *, key: str | None = None) -> DocumentError:
+        line = self.key_lines.get(key, self.line) if key is not None and self.key_lines else self.line
+        return DocumentError(self.source, line, message)
+
+    def get(self, *keys: str) -> "Node | None":
+        """What lies below these keys, unless it is missing or empty."""
+        node: Node | None = self
+        for key in keys:
+            node = node.value.get(key) if node and isinstance(node.value, dict) else None
+        return node if node and node.value is not None else None
+
+    @property
+    def kind(self) -> str:
+        if isinstance(self.value, str):
+            return repr(self.value) if len(self.value) < 60 else repr(self.value[:60]) + "..."
+        return "nothing" if self.value is None else "a list" if isinstance(self.value, list) else "a mapping"
+
+    def typed(self) -> Any:
+        """Plain Python values, with bare numbers and booleans converted. `0403` stays text."""
+        if isinstance(self.value, dict):
+            return {key: node.typed() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.typed() for node in self.value]
+        return self.value if self.quoted or self.value is None else _scalar(self.value)
+
+
+def _scalar(text: str) -> object:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    digits = text.removeprefix("-")
+    whole, dot, fraction = digits.partition(".")
+    if len(digits) > 100 or not (digits.isascii() and whole.isdigit()) or (whole[0] == "0" and whole != "0"):
+        return text
+    if not dot:
+        return int(text)
+    return float(text) if fraction.isdigit() else text
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    by_folded = {name.lower(): name for name in known}
+    folded = word[:100].lower().replace("_", "").replace("-", "")
+    close = difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.7)
+    return f"did you mean {by_folded[close[0]]!r}?" if close else f"choose from {', '.join(by_folded.values())}"

@@ -1,0 +1,180 @@
+"""Staying registered, whatever happens."""
+
+import asyncio
+import contextlib
+import os
+
+from hardpoint.fronts.deviceplugin.endpoint import Endpoint, options_of
+from hardpoint.fronts.deviceplugin.folder import PluginFolder
+from hardpoint.fronts.deviceplugin.listing import Listing
+from hardpoint.fronts.deviceplugin.siblings import Siblings
+from hardpoint.inventory.changes import summary
+from hardpoint.inventory.hooks import PREPARE_TIMEOUT
+from hardpoint.inventory.inventory import Inventory
+from hardpoint.linux import sockets
+from hardpoint.model.errors import Error
+from hardpoint.support.log import Notices, log
+from hardpoint.support.waiting import Backoff, Signal, stop
+from hardpoint.wire import deviceplugin as api
+from hardpoint.wire.client import Client
+from hardpoint.wire.generated import deviceplugin_pb2 as pb
+from hardpoint.wire.rpc import RpcError
+
+REGISTER_TIMEOUT = 12.0  # The kubelet gives itself 10 s to dial back.
+STREAM_TIMEOUT = 5.0
+_FIRST_RETRY, _LONGEST_RETRY = 0.001, 5.0
+_SETTLED = 1.0  # A registration that lasted this long was no part of a loop.
+_SIBLING_GRACE = 0.05  # A sibling that only registers again is back within this time.
+_DRAIN_BEFORE_REGISTERING = 0.25
+_LOGGED_AFTER = 0.2  # A kubelet that is just starting refuses for a moment; that is no news.
+
+
+class _Setback(Error):
+    pass
+
+
+class DevicePluginFront:
+    def __init__(self, inventory: Inventory, folder: PluginFolder) -> None:
+        self._inventory = inventory
+        self._folder = folder
+        self._name = inventory.resource.name
+        self._loop = asyncio.get_running_loop()
+        self._signal = Signal()
+        self._listing = Listing()
+        self._notices = Notices()
+        self._setback: str | None = "not registered yet"
+        self._wanted = options_of(inventory)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the kubelet does not have this resource's list."""
+        if self._inventory.stock is None:
+            return self._inventory.failure or "the first scan has not finished"
+        return self._listing.problem or self._setback
+
+    async def run(self) -> None:
+        self._inventory.listeners.append(self._stock_changed)
+        self._folder.listeners.add(self._signal.notify)
+        try:
+            self._stock_changed()
+            await self._signal.until(lambda: self._listing.encoded is not None)
+            await self._stay_registered()
+        finally:
+            self._folder.listeners.discard(self._signal.notify)
+            self._inventory.listeners.remove(self._stock_changed)
+
+    def _stock_changed(self) -> None:
+        if self._inventory.stock is not None:
+            self._listing.update(self._inventory.stock)
+            self._wanted = options_of(self._inventory)
+            self._signal.notify()
+
+    async def _stay_registered(self) -> None:
+        backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+        while True:
+            kubelet, began = self._folder.kubelet, self._loop.time()
+            try:
+                self._setback = await self._session(kubelet)
+                self._notices.set([])
+                log.info("%s; registering again", self._setback)
+                if self._loop.time() - began > _SETTLED:
+                    backoff.reset()
+                pause = backoff.next()
+            except _Setback as setback:
+                self._setback = str(setback)
+                pause = backoff.next()
+                if pause > _LOGGED_AFTER or not isinstance(setback.__cause__, ConnectionError | FileNotFoundError):
+                    self._notices.set([self._setback])
+            waiting_for_socket = kubelet is None and pause > _LOGGED_AFTER
+            if await self._signal.until(
+                lambda: self._folder.kubelet != kubelet,
+                None if waiting_for_socket and os.path.isdir(self._folder.path) else pause,
+            ):
+                backoff.reset()
+
+    async def _session(self, kubelet: object) -> str:
+        """Register, serve for as long as that holds, and return why it no longer does."""
+        self._folder.remove_dead_sockets(self._name)
+        with await self._dial() as client:
+            endpoint = await self._listen()
+            try:
+                await self._register(client, endpoint, kubelet)
+                client.close()
+                return await self._serve(endpoint, kubelet)
+            finally:
+                leaving = asyncio.current_task().cancelling()  # type: ignore[union-attr]
+                self._setback = self._setback or "the registration has ended"
+                await endpoint.server.close(PREPARE_TIMEOUT if leaving else _DRAIN_BEFORE_REGISTERING)
+
+    async def _dial(self) -> Client:
+        folder, path = self._folder.path, self._folder.kubelet_socket
+        try:
+            return await Client.connect(path)
+        except FileNotFoundError as error:
+            if not os.path.isdir(folder):
+                raise _Setback(f"the folder {folder} does not exist; waiting for it and for {path}") from error
+            unwritable = "" if os.access(folder, os.W_OK) else f"; also, UID {os.geteuid()} cannot write to {folder}"
+            raise _Setback(f"waiting for the kubelet: {path} does not exist{unwritable}") from error
+        except ConnectionRefusedError as error:
+            raise _Setback(f"waiting for the kubelet: {path} refuses connections") from error
+        except OSError as error:
+            raise _Setback(sockets.explain(error, "connect to", path)) from error
+
+    async def _listen(self) -> Endpoint:
+        endpoint = Endpoint(self._folder.fresh_socket(self._name), self._inventory, self._listing, self._signal)
+        try:
+            await endpoint.server.start()
+        except OSError as error:
+            raise _Setback(sockets.explain(error, "create a socket in", self._folder.path)) from error
+        return endpoint
+
+    async def _register(self, client: Client, endpoint: Endpoint, kubelet: object) -> None:
+        request = pb.RegisterRequest(
+            version=api.VERSION,
+            endpoint=os.path.basename(endpoint.server.path),
+            resource_name=self._name,
+            options=endpoint.options,
+        )
+        call = asyncio.create_task(client.call(api.REGISTER, request, REGISTER_TIMEOUT))
+        call.add_done_callback(lambda _: self._signal.notify())
+        try:
+            try:
+                await self._signal.until(lambda: call.done() or self._lost(endpoint, kubelet))
+            finally:
+                await stop(call)
+        except RpcError as error:
+            raise _Setback(f"the kubelet did not take the registration: {error.detail}; trying again") from error
+
+    async def _serve(self, endpoint: Endpoint, kubelet: object) -> str:
+        def lost() -> str | None:
+            return self._lost(endpoint, kubelet)
+
+        if not await self._signal.until(lambda: endpoint.delivered or lost(), STREAM_TIMEOUT):
+            raise _Setback("the kubelet took the registration but does not read the list; trying again")
+        if why := lost():
+            return why
+        self._setback = None
+        log.info("registered with the kubelet: %s", summary(self._inventory.stock))  # type: ignore[arg-type]
+        with contextlib.closing(Siblings(self._signal.notify)) as siblings:
+
+            def alone_again() -> bool:
+                siblings.meet(path for path in self._folder.sockets_of(self._name) if path != endpoint.server.path)
+                return siblings.all_left
+
+            while True:
+                await self._signal.until(lambda: lost() or alone_again())
+                if not await self._signal.until(lambda: lost() or not alone_again(), _SIBLING_GRACE):
+                    return "another instance that served this resource has left"
+                if why := lost():
+                    return why
+
+    def _lost(self, endpoint: Endpoint, kubelet: object) -> str | None:
+        if self._folder.kubelet != kubelet:
+            return "the kubelet's socket is new" if self._folder.kubelet else "the kubelet's socket is gone"
+        if not endpoint.server.reachable:
+            return "our socket was deleted"
+        if any(
+            getattr(self._wanted, f.name) > getattr(endpoint.options, f.name) for f in self._wanted.DESCRIPTOR.fields
+        ):
+            return "the resource now needs calls that it did not announce"
+        return endpoint.ended

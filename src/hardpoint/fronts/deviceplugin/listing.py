@@ -1,0 +1,25 @@
+import logging
+
+from hardpoint.model.stock import Stock
+from hardpoint.support.log import Notices
+from hardpoint.wire.deviceplugin import ListTooLargeError, encode_list
+
+
+class Listing:
+    """The newest list that the kubelet can take, encoded once for all streams."""
+
+    def __init__(self) -> None:
+        self.encoded: bytes | None = None
+        self.problem: str | None = None
+        self._notices = Notices(logging.ERROR)
+
+    def update(self, stock: Stock) -> None:
+        try:
+            encoded = encode_list(stock)
+        except ListTooLargeError as error:
+            self.problem = str(error)
+        else:
+            self.problem = None
+            if encoded != self.encoded:
+                self.encoded = encoded
+        self._notices.set([self.problem] if self.problem else [])

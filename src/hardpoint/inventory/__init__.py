@@ -1,0 +1,1 @@
+"""One resource's live devices."""

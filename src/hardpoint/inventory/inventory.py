@@ -1,0 +1,140 @@
+"""Keeping one resource's list current."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from hardpoint.inventory import review
+from hardpoint.inventory.changes import changes
+from hardpoint.inventory.hooks import Hooks
+from hardpoint.inventory.presence import Presence
+from hardpoint.inventory.resource import Resource
+from hardpoint.inventory.shaping import Shaping
+from hardpoint.inventory.trigger import Trigger
+from hardpoint.linux.numa import machine_nodes
+from hardpoint.model.device import Device
+from hardpoint.model.errors import Error, describe
+from hardpoint.model.series import Series
+from hardpoint.model.stock import Stock
+from hardpoint.support.log import Notices, log, log_some
+from hardpoint.support.waiting import Backoff, running, until_safety_tick
+
+FAILURE_GRACE = 60.0
+_FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
+
+
+class Inventory:
+    def __init__(self, resource: Resource) -> None:
+        self.resource = resource
+        self.hooks = Hooks(resource.plugin)
+        self.stock: Stock | None = None
+        """None until the first scan succeeds."""
+        self.failure: str | None = None
+        self.listeners: list[Callable[[], None]] = []
+        self._loop = asyncio.get_running_loop()
+        self._trigger = Trigger()
+        self._presence = Presence()
+        self._shaping = Shaping()
+        self._failing_since = 0.0
+        self._scan_notes: list[str] = []
+        self._notices = Notices()
+
+    async def run(self) -> None:
+        started = False
+        try:
+            await self._start()
+            started = True
+            async with running(self._watch()):
+                for _ in range(2):  # Let `watch` begin first, so that no change falls between it and the scan.
+                    await asyncio.sleep(0)
+                await self._keep_scanning()
+        finally:
+            await self.hooks.close(started=started)
+
+    async def _start(self) -> None:
+        backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+        while self.hooks.has("on_start"):
+            try:
+                await self.hooks.call("on_start")
+                return
+            except Error as error:
+                self._fail(error)
+                self._publish()
+                await asyncio.sleep(backoff.next())
+
+    async def _watch(self) -> None:
+        backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+        notices = Notices(logging.ERROR)
+        while True:
+            began = self._loop.time()
+            try:
+                await self.hooks.call_within(None, "watch", self._trigger.changed)
+                return
+            except Error as error:
+                if self._loop.time() - began > _LONGEST_RETRY:
+                    backoff.reset()
+                    notices.set([])
+                notices.set([f"{error}; starting the watch again"])
+            await asyncio.sleep(backoff.next())
+            self._trigger.changed()
+
+    async def _keep_scanning(self) -> None:
+        backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+        while True:
+            await self._scan()
+            self._publish()
+            now = self._loop.time()
+            if self.failure is None:
+                backoff.reset()
+                pause = until_safety_tick()
+            else:
+                grace_left = self._failing_since + FAILURE_GRACE - now
+                pause = min(backoff.next(), grace_left if grace_left > 0 else _LONGEST_RETRY)
+            await self._trigger.wait(min(pause, self._presence.next_expiry - now))
+
+    async def _scan(self) -> None:
+        notes: list[str] = []
+        try:
+            found = review.by_id(await self.hooks.call("discover"), notes)
+            self._presence.update(found, self._loop.time(), self.hooks.plugin.linger)
+        except Exception as error:  # What `discover` returns is the author's code too.
+            self._fail(error)
+            return
+        if self.failure:
+            log.info("discover works again")
+        self.failure = None
+        self._scan_notes = notes
+
+    def _fail(self, error: Exception) -> None:
+        if self.failure is None:
+            self._failing_since = self._loop.time()
+        if self.failure != describe(error):
+            log.error("%s; trying again", describe(error))
+        self.failure = describe(error)
+
+    def _publish(self) -> None:
+        if self.stock is None and self.failure:
+            return
+        notes = list(self._scan_notes)
+        devices = self._listed(notes)
+        old, stock = self.stock, Stock(devices)
+        if old is None or old.content != devices:
+            self.stock = stock
+            for listener in self.listeners:
+                listener()
+            log_some(logging.INFO, list(changes(old, stock)))
+        self._notices.set([*notes, *review.numa_notes(stock, machine_nodes)])
+
+    def _listed(self, notes: list[str]) -> dict[str, Device] | Series:
+        now = self._loop.time()
+        devices = self._shaping.apply(self.resource.shape, self._presence.listed(now))
+        if self.failure and now - self._failing_since >= FAILURE_GRACE:
+            devices = _all_unhealthy(devices, self.failure)
+        return devices if isinstance(devices, Series) else review.without_slot_clashes(devices, notes)
+
+
+def _all_unhealthy(devices: dict[str, Device] | Series, reason: str) -> dict[str, Device] | Series:
+    if isinstance(devices, Series):
+        return replace(devices, like=replace(devices.like, healthy=False, reason=reason))
+    return {id: replace(device, healthy=False, reason=reason) for id, device in devices.items()}

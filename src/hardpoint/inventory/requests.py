@@ -1,0 +1,79 @@
+"""Answering for a container, whichever API asks."""
+
+from collections.abc import Iterable, Sequence
+
+from hardpoint.inventory.hooks import PREPARE_TIMEOUT, HookError
+from hardpoint.inventory.inventory import Inventory
+from hardpoint.model import placement
+from hardpoint.model.device import Device
+from hardpoint.model.edits import Edits
+from hardpoint.model.errors import DeviceError
+from hardpoint.model.merge import merge, override
+from hardpoint.model.plugin import Choice, Request
+from hardpoint.support.log import log
+
+
+def look_up(inventory: Inventory, ids: Sequence[str], *, healthy_only: bool = True) -> Request:
+    name = inventory.resource.name
+    devices: dict[str, Device] = {}
+    for id in ids:
+        device = inventory.stock.find(id) if inventory.stock else None
+        if device is None:
+            raise DeviceError(f"unknown device {id!r:.100}: {name} does not list it")
+        if healthy_only and not device.healthy:
+            raise DeviceError(f"device {id!r} of {name} is unhealthy" + (f": {device.reason}" if device.reason else ""))
+        devices[device.id] = device
+    return Request(tuple(devices.values()), tuple(ids))
+
+
+async def allocate(inventory: Inventory, request: Request) -> Edits:
+    parts = [device.edits for device in request.devices]
+    if not parts:
+        return Edits()
+    if inventory.resource.shared:
+        parts.append(inventory.resource.shared())
+    edits = merge(parts)
+    if not inventory.hooks.has("on_allocate"):
+        return edits
+    last_word = await inventory.hooks.call("on_allocate", request)
+    if last_word is not None and not isinstance(last_word, Edits):
+        raise HookError(f"on_allocate must return a hardpoint.Edits or None, not {type(last_word).__name__}")
+    return override(edits, last_word) if last_word else edits
+
+
+async def prepare(inventory: Inventory, request: Request) -> None:
+    if inventory.hooks.has("on_prepare"):
+        await inventory.hooks.call("on_prepare", request, timeout=PREPARE_TIMEOUT)
+
+
+def has_preference(inventory: Inventory) -> bool:
+    shape = inventory.resource.shape
+    return (
+        inventory.hooks.has("on_prefer")
+        or (shape is not None and (shape.slots or 1) > 1)
+        or (inventory.stock is not None and inventory.stock.count() > len(inventory.stock))
+    )
+
+
+async def prefer(inventory: Inventory, available: Sequence[str], must_include: Sequence[str], size: int) -> list[str]:
+    """Never fails, since the kubelet would reject the pod."""
+    stock = inventory.stock
+    devices = {id: device for id in (*must_include, *available) if stock and (device := stock.find(id))}
+    choice = Choice(tuple(available), tuple(must_include), size, devices)
+    wanted: Iterable[str] = ()
+    if inventory.hooks.has("on_prefer"):
+        try:
+            wanted = _ids(await inventory.hooks.call("on_prefer", choice))
+        except DeviceError as error:
+            log.warning("%s; choosing without it", error)
+    return placement.complete(choice, wanted)
+
+
+def _ids(answer: object) -> list[str]:
+    if answer is None:
+        return []
+    if isinstance(answer, Iterable) and not isinstance(answer, str):
+        ids = [item.id if isinstance(item, Device) else item for item in answer]
+        if all(isinstance(id, str) for id in ids):
+            return ids
+    raise HookError(f"on_prefer must return a list of IDs, not {answer!r:.80}")

@@ -1,0 +1,16 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hardpoint.model.edits import Edits
+from hardpoint.model.plugin import Plugin
+from hardpoint.model.shape import Shape
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A plugin under its name, with what the config adds to it."""
+
+    name: str
+    plugin: Plugin
+    shape: Shape | None = None
+    shared: Callable[[], Edits] | None = None

@@ -1,0 +1,1 @@
+"""The kernel's interfaces: files, inotify, sockets."""

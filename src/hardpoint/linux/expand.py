@@ -1,0 +1,36 @@
+"""What a glob matches on the host."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hardpoint.linux.walk import Found, Walk
+from hardpoint.model.globs import Part, PathGlob
+
+
+class Match(NamedTuple):
+    path: str
+    """As the glob spells it, links and all."""
+    found: Found | None
+    """None for a link that leads nowhere."""
+    words: dict[str, str]
+
+
+def expand(walk: Walk, glob: PathGlob) -> list[Match]:
+    matches = [Match("", walk.resolve("/"), {})]
+    for part in glob.parts:
+        matches = [below for match in matches for below in _below(walk, match, part)]
+    return matches
+
+
+def _below(walk: Walk, parent: Match, part: Part) -> Iterator[Match]:
+    if parent.found is None or not parent.found.is_folder:
+        return
+    folder = parent.found.path
+    names = [(part.name, ())] if part.pattern is None else [(m[0], m.groups()) for m in walk.list(folder, part.pattern)]
+    for name, texts in names:
+        words = dict(parent.words) if texts else parent.words
+        if texts and any(words.setdefault(word, text) != text for word, text in zip(part.words, texts, strict=True)):
+            continue
+        found = walk.child(folder, name)
+        if found or walk.is_link(folder, name):
+            yield Match(f"{parent.path}/{name}", found, words)

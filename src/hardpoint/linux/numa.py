@@ -1,0 +1,12 @@
+import functools
+import os
+
+
+@functools.cache
+def machine_nodes() -> frozenset[int]:
+    """This machine's NUMA nodes. A kernel without NUMA counts as node 0, as it does for the kubelet."""
+    try:
+        names = os.listdir("/sys/devices/system/node")
+    except OSError:
+        names = []
+    return frozenset([int(name[4:]) for name in names if name.startswith("node") and name[4:].isdigit()] or [0])

@@ -1,0 +1,99 @@
+"""Unix sockets, at paths of any length."""
+
+import contextlib
+import errno
+import os
+import re
+import socket
+import stat
+from collections.abc import Iterator
+
+MAX_PATH_BYTES = 107
+
+
+@contextlib.contextmanager
+def _address(path: str) -> Iterator[str]:
+    if len(os.fsencode(path)) <= MAX_PATH_BYTES:
+        yield path
+        return
+    folder = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
+
+
+@contextlib.contextmanager
+def _new_socket() -> Iterator[socket.socket]:
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        yield sock
+    except BaseException:
+        sock.close()
+        raise
+
+
+def listen(path: str) -> socket.socket:
+    """Only our own user and root can connect, whatever the umask."""
+    with _new_socket() as sock, _address(path) as address:
+        os.fchmod(sock.fileno(), 0o600)
+        sock.bind(address)
+        sock.listen(1024)
+        return sock
+
+
+def connect(path: str) -> socket.socket:
+    """Never blocks: a Unix socket accepts or refuses at once."""
+    with _new_socket() as sock, _address(path) as address:
+        sock.connect(address)
+        return sock
+
+
+def identity(path: str) -> tuple[int, int, int] | None:
+    """Differs between two files that had this path, even when the inode number is used again."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns
+
+
+def is_socket(path: str) -> bool:
+    try:
+        return stat.S_ISSOCK(os.lstat(path).st_mode)
+    except OSError:
+        return False
+
+
+def is_dead(path: str) -> bool:
+    try:
+        connect(path).close()
+    except OSError as error:
+        return error.errno in (errno.ECONNREFUSED, errno.ENOENT)
+    return False
+
+
+def matching(folder: str, pattern: re.Pattern[str]) -> list[str]:
+    try:
+        paths = [os.path.join(folder, name) for name in os.listdir(folder) if pattern.fullmatch(name)]
+    except OSError:
+        return []
+    return sorted(filter(is_socket, paths))
+
+
+def remove_dead(folder: str, pattern: re.Pattern[str]) -> None:
+    for path in filter(is_dead, matching(folder, pattern)):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def explain(error: OSError, action: str, path: str) -> str:
+    text = f"cannot {action} {path}: {error.strerror or error}"
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return (
+            f"{text}. This process has UID {os.geteuid()}; either it needs root, "
+            "or SELinux confines it (give the pod the type spc_t)"
+        )
+    if error.errno == errno.EROFS:
+        return f"{text}. Mount the folder writable"
+    return text

@@ -1,0 +1,75 @@
+"""Many devices' edits become one container's. No conflict fails a pod."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from hardpoint.model.edits import NO_EDITS, DeviceNode, Edits, Mount
+
+Entry = TypeVar("Entry", DeviceNode, Mount)
+
+
+def merge(parts: Sequence[Edits]) -> Edits:
+    """Equal entries appear once, values are joined with commas, and a taken container path gets a number."""
+    parts = [part for part in parts if part is not NO_EDITS]
+    if not parts:
+        return NO_EDITS
+    if len(parts) == 1 and len(parts[0].nodes) + len(parts[0].mounts) + len(parts[0].cdi_devices) <= 1:
+        return parts[0]
+    return Edits(
+        nodes=_placed(node for part in parts for node in part.nodes),
+        mounts=_placed(mount for part in parts for mount in part.mounts),
+        env=_joined(part.env for part in parts),
+        annotations=_joined(part.annotations for part in parts),
+        cdi_devices=list(dict.fromkeys(name for part in parts for name in part.cdi_devices)),
+    )
+
+
+def override(base: Edits, last_word: Edits) -> Edits:
+    last_word = merge([last_word])
+    return Edits(
+        nodes={node.container_path: node for node in base.nodes + last_word.nodes}.values(),
+        mounts={mount.container_path: mount for mount in base.mounts + last_word.mounts}.values(),
+        env={**base.env, **last_word.env},
+        annotations={**base.annotations, **last_word.annotations},
+        cdi_devices=list(dict.fromkeys(base.cdi_devices + last_word.cdi_devices)),
+    )
+
+
+def _joined(mappings: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    found: dict[str, dict[str, None]] = {}
+    for mapping in mappings:
+        for key, value in mapping.items():
+            found.setdefault(key, {})[value] = None
+    return {key: ",".join(distinct) for key, distinct in found.items()}
+
+
+def _placed(entries: Iterable[Entry]) -> list[Entry]:
+    distinct: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        key = entry.host_path, entry.container_path
+        distinct[key] = _wider(distinct[key], entry) if key in distinct else entry
+    asked_for = {path for _, path in distinct}
+    last_number: dict[str, int] = {}
+    placed = []
+    for (_, path), entry in distinct.items():
+        if path in last_number:
+            stem = f"{path}-" if path[-1].isdigit() else path
+            number = last_number[path] + 1
+            while f"{stem}{number}" in asked_for:
+                number += 1
+            last_number[path] = number
+            entry = replace(entry, container_path=f"{stem}{number}")
+            asked_for.add(entry.container_path)
+        else:
+            last_number[path] = 0
+        placed.append(entry)
+    return placed
+
+
+def _wider(first: Entry, second: Entry) -> Entry:
+    if first == second:
+        return first
+    if isinstance(first, Mount):
+        return replace(first, read_only=first.read_only and second.read_only)
+    return replace(first, permissions="".join(p for p in "rwm" if p in first.permissions + second.permissions))

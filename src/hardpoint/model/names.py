@@ -1,0 +1,68 @@
+"""The kubelet's names and limits, and how any text becomes a valid name."""
+
+import re
+
+from hardpoint.model.errors import UsageError
+
+PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+KUBELET_SOCKET = "kubelet.sock"
+MAX_ID_LENGTH = 63
+MAX_LIST_BYTES = 4 * 1024 * 1024
+MAX_IDS = 230_000  # Even as bare numbers, more IDs than this pass MAX_LIST_BYTES.
+LIST_LIMIT = "the kubelet's limit of 4 MiB for one list"
+LIST_REMEDY = "lower `slots` or the count, or offer larger units (for sgx, the `unit` key)"
+
+_MAX_DOMAIN_LENGTH = 244  # 253, less the "requests." that quotas put in front.
+_LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
+_NAME = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
+_NOT_PLAIN = re.compile("[^-A-Za-z0-9_.]+")
+
+
+def is_dns_subdomain(text: str) -> bool:
+    return len(text) <= 253 and _SUBDOMAIN.fullmatch(text) is not None
+
+
+def resource_name_fault(name: str) -> str | None:
+    """Why the kubelet would refuse this extended resource name, if it would."""
+    if name.count("/") != 1:
+        return "it needs a domain, exactly one slash and a name, as in lab.example/camera"
+    domain, rest = name.split("/")
+    if "kubernetes.io/" in name:
+        return "domains that end in kubernetes.io are reserved"
+    if name.startswith("requests."):
+        return "the prefix 'requests.' is reserved for quotas"
+    if len(domain) > _MAX_DOMAIN_LENGTH:
+        return f"the domain has {len(domain)} characters, and the limit is {_MAX_DOMAIN_LENGTH}"
+    if not is_dns_subdomain(domain):
+        return "the domain must be a DNS name of lower-case letters, digits, '-' and '.'"
+    if len(rest) > 63:
+        return f"the part after the slash has {len(rest)} characters, and the limit is 63"
+    if not _NAME.fullmatch(rest):
+        return "the part after the slash takes letters, digits, '-', '_' and '.', with a letter or digit at both ends"
+    return None
+
+
+def check_resource_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise UsageError(f"a resource name must be a str such as 'lab.example/camera', not {name!r}")
+    if fault := resource_name_fault(name):
+        raise UsageError(f"the kubelet would refuse the resource name {name!r:.330}: {fault}")
+    return name
+
+
+def digest(text: str, length: int = 8) -> str:
+    import hashlib  # Costs memory that most daemons need not pay.
+
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:length]
+
+
+def plain_name(text: str, *, identity: str | None = None) -> str:
+    """Text that is safe as an ID or a file name, and distinct for distinct texts (or identities).
+
+    The results are in kubelets' checkpoints, so this rule never changes.
+    """
+    if identity is None and len(text) <= MAX_ID_LENGTH and _NAME.fullmatch(text):
+        return text
+    readable = _NOT_PLAIN.sub("_", text)[: MAX_ID_LENGTH - 9].strip("-_.")
+    return f"{readable or 'x'}-{digest(text if identity is None else identity)}"

@@ -1,0 +1,34 @@
+"""The IDs of a device's slots. They are in kubelets' checkpoints, so this rule never changes."""
+
+from collections.abc import Iterator
+
+from hardpoint.model.names import MAX_ID_LENGTH, digest
+
+SEPARATOR = "::"
+ALWAYS_FITS = 54  # An ID of this length leaves room for the separator and seven digits.
+
+
+def short_stem(device_id: str) -> str:
+    return f"{device_id[: ALWAYS_FITS - 9]}-{digest(device_id)}"
+
+
+def slot_id(device_id: str, slot: int) -> str:
+    if slot == 0:
+        return device_id
+    whole = f"{device_id}{SEPARATOR}{slot}"
+    return whole if len(whole) <= MAX_ID_LENGTH else f"{short_stem(device_id)}{SEPARATOR}{slot}"
+
+
+def slot_ids(device_id: str, count: int) -> Iterator[str]:
+    if len(device_id) > ALWAYS_FITS:
+        yield from (slot_id(device_id, slot) for slot in range(count))
+    else:
+        yield device_id
+        yield from map((device_id + SEPARATOR).__add__, map(str, range(1, count)))
+
+
+def parse_number(text: str) -> int | None:
+    """The number that `str()` writes as exactly this text."""
+    if text.isascii() and text.isdigit() and len(text) < 16 and (text == "0" or text[0] != "0"):
+        return int(text)
+    return None

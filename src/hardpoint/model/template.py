@@ -1,0 +1,58 @@
+"""Text with placeholders such as {id}. Unlike str.format, it can reach nothing but the values given."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hardpoint.model.device import Attribute
+from hardpoint.model.errors import Error, UsageError
+
+WORD = r"[A-Za-z_][A-Za-z0-9_.-]*"
+_TOKEN = re.compile(r"\{\{|\}\}|\{(" + WORD + r")\}|\{")
+
+
+class MissingValueError(Error):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    literals: tuple[str, ...]
+    words: tuple[str, ...]
+    """Each stands between two literals."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Template":
+        literals: list[list[str]] = [[]]
+        words = []
+        position = 0
+        for token in _TOKEN.finditer(text):
+            literals[-1].append(text[position : token.start()])
+            position = token.end()
+            if token[1]:
+                words.append(token[1])
+                literals.append([])
+            elif token[0] == "{":
+                raise UsageError(f"in {text!r:.80}, a '{{' opens no placeholder like {{id}}; write '{{{{' for a brace")
+            else:
+                literals[-1].append(token[0][0])
+        literals[-1].append(text[position:])
+        return cls(tuple(map("".join, literals)), tuple(words))
+
+    def fill(self, values: Mapping[str, Attribute], *, as_path: bool = False) -> str:
+        """In a path, every value but {path} stays within one part of it, whatever the hardware reports."""
+        text = self.literals[0]
+        for word, literal in zip(self.words, self.literals[1:], strict=True):
+            if word not in values:
+                raise MissingValueError(f"it has no {{{word}}}, which the config uses; it has {', '.join(values)}")
+            value = as_text(values[word])
+            text += (_one_part(value) if as_path and word != "path" else value) + literal
+        return text
+
+
+def as_text(value: Attribute) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _one_part(value: str) -> str:
+    return value.replace("/", "_") if value.strip(".") else "_" * max(len(value), 1)

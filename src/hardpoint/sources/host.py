@@ -1,0 +1,46 @@
+import os
+from collections.abc import Callable, Sequence
+
+from hardpoint.linux.walk import Walk
+from hardpoint.linux.watch import Watcher
+from hardpoint.model.device import Device
+from hardpoint.model.edits import StrPath
+from hardpoint.model.plugin import Plugin
+from hardpoint.support.log import Notices
+from hardpoint.support.waiting import forever
+
+
+class HostSource(Plugin):
+    """A source that reads the host's files, and looks again when any entry that it looked at changes."""
+
+    def __init__(self, host_root: StrPath) -> None:
+        self._root = os.fspath(host_root)
+        self._notices = Notices()
+        self._watching: tuple[Watcher, Callable[[], None]] | None = None
+        self._scanned = False
+
+    def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+        """Add to `notes` why something is not a device."""
+        raise NotImplementedError
+
+    async def discover(self) -> Sequence[Device]:
+        walk = Walk(self._root)
+        notes: list[str] = []
+        devices = self._scan(walk, notes)
+        self._scanned = True
+        self._notices.set(notes + [f"cannot read {path}: {cause}" for path, cause in walk.unreadable.items()])
+        if self._watching:
+            watcher, changed = self._watching
+            if watcher.follow(walk.trail):
+                changed()
+        return devices
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        with Watcher(changed) as watcher:
+            self._watching = watcher, changed
+            try:
+                if self._scanned:
+                    changed()
+                await forever()
+            finally:
+                self._watching = None

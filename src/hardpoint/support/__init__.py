@@ -1,0 +1,1 @@
+"""Logging, retries and task ownership, for every layer."""

@@ -1,0 +1,50 @@
+"""Log lines name the resource that their task works for, and a lasting fault is logged once."""
+
+import logging
+from collections.abc import Iterable, MutableMapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+current_resource: ContextVar[str | None] = ContextVar("resource", default=None)
+MAX_LINES_AT_ONCE = 20
+
+if TYPE_CHECKING:
+    _Adapter = logging.LoggerAdapter[logging.Logger]
+else:
+    _Adapter = logging.LoggerAdapter
+
+
+class _ResourceAdapter(_Adapter):
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        resource = current_resource.get()
+        return (f"{resource}: {msg}", {**kwargs, "extra": {"resource": resource}}) if resource else (msg, kwargs)
+
+
+log = _ResourceAdapter(logging.getLogger("hardpoint"))
+
+
+def log_some(level: int, lines: list[str]) -> None:
+    for line in lines[:MAX_LINES_AT_ONCE]:
+        log.log(level, "%s", line)
+    if len(lines) > MAX_LINES_AT_ONCE:
+        log.log(level, "and %d more like these", len(lines) - MAX_LINES_AT_ONCE)
+
+
+class Notices:
+    """What is amiss now. Each notice is logged when it begins to hold."""
+
+    def __init__(self, level: int = logging.WARNING) -> None:
+        self._level = level
+        self.current: dict[str, None] = {}
+
+    def set(self, notices: Iterable[str]) -> None:
+        now = dict.fromkeys(notices)
+        log_some(self._level, [notice for notice in now if notice not in self.current])
+        self.current = now
+
+
+def printable(text: str) -> str:
+    """Text that cannot forge a line or steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,1 @@
+"""The kubelet's protocols. The only package that imports gRPC and protobuf."""

@@ -1,0 +1,80 @@
+"""A gRPC client on one connection. Like the kubelet's, it never dials again."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from grpclib.client import Channel, Handler
+from grpclib.exceptions import GRPCError, StreamTerminatedError
+from grpclib.protocol import H2Protocol
+
+from hardpoint.linux import sockets
+from hardpoint.model.errors import describe
+from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
+
+
+class _OneConnection(Channel):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(codec=Codec())
+        self._authority = "localhost"  # Strict servers refuse a socket's path here.
+        self._only = connection
+
+    async def __connect__(self) -> H2Protocol:
+        if self._only.connection.is_closing():
+            raise StreamTerminatedError("the connection is closed")
+        return self._only
+
+
+class Client:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._channel = _OneConnection(connection)
+
+    @classmethod
+    async def connect(cls, path: str) -> Self:
+        """Raises OSError if nothing listens there."""
+        sock = sockets.connect(path)
+        loop = asyncio.get_running_loop()
+        _, connection = await loop.create_unix_connection(lambda: Connection(Handler(), client=True), sock=sock)
+        return cls(connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.abort()
+
+    async def call(self, method: Method[In, Out], request: In, timeout: float | None = None) -> Out:
+        answers: list[Out] = []
+        try:
+            async with asyncio.timeout(timeout):
+                await self.stream(method, request, answers.append)
+        except TimeoutError:
+            raise RpcError(Status.DEADLINE_EXCEEDED, "context deadline exceeded") from None
+        if not answers:
+            raise RpcError(Status.INTERNAL, "the call ended without an answer")
+        return answers[0]
+
+    async def stream(self, method: Method[In, Out], request: In, receive: Callable[[Out], object]) -> None:
+        """Pass each message to `receive`. Returns when the server ends the stream without an error."""
+        with self._translated():
+            async with self._channel.request(method.path, method.cardinality, method.request, method.response) as call:
+                await call.send_message(request, end=True)
+                while (message := await call.recv_message()) is not None:
+                    receive(message)
+                    if not method.cardinality.server_streaming:
+                        break
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except GRPCError as error:
+            raise RpcError(error.status, error.message or "") from None
+        except Exception as error:  # grpclib meets a broken peer with anything from OSError to AssertionError.
+            cause = str(error) if isinstance(error, StreamTerminatedError) else describe(error)
+            raise RpcError(Status.UNAVAILABLE, self._connection.fault or cause) from error

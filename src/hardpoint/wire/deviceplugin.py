@@ -1,0 +1,78 @@
+"""The device plugin API's methods, and our values in its messages."""
+
+from functools import lru_cache
+from itertools import islice
+
+from hardpoint.model.edits import Edits
+from hardpoint.model.errors import Error
+from hardpoint.model.names import LIST_LIMIT, LIST_REMEDY, MAX_LIST_BYTES
+from hardpoint.model.stock import Stock
+from hardpoint.wire.generated import deviceplugin_pb2 as pb
+from hardpoint.wire.rpc import STREAM, Method
+
+VERSION = "v1beta1"
+HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
+
+REGISTER = Method("/v1beta1.Registration/Register", pb.RegisterRequest, pb.Empty)
+OPTIONS = Method("/v1beta1.DevicePlugin/GetDevicePluginOptions", pb.Empty, pb.DevicePluginOptions)
+LIST_AND_WATCH = Method("/v1beta1.DevicePlugin/ListAndWatch", pb.Empty, pb.ListAndWatchResponse, STREAM)
+PREFER = Method(
+    "/v1beta1.DevicePlugin/GetPreferredAllocation", pb.PreferredAllocationRequest, pb.PreferredAllocationResponse
+)
+ALLOCATE = Method("/v1beta1.DevicePlugin/Allocate", pb.AllocateRequest, pb.AllocateResponse)
+PRE_START = Method("/v1beta1.DevicePlugin/PreStartContainer", pb.PreStartContainerRequest, pb.PreStartContainerResponse)
+
+
+class ListTooLargeError(Error):
+    def __init__(self, ids: int, size: int) -> None:
+        super().__init__(
+            f"the list of {ids:,} IDs takes about {size / 2**20:,.1f} MiB, over {LIST_LIMIT}, "
+            f"so it is not sent; {LIST_REMEDY}"
+        )
+
+
+def encode_list(stock: Stock) -> bytes:
+    """A ListAndWatchResponse. It is framed here because a message object for each ID costs 10 times the memory."""
+    encoded = bytearray()
+    done = 0
+    for device, _ in stock.kinds():
+        tail = _health_and_topology(device.healthy, device.numa_nodes)
+        ids = map(str.encode, stock.ids_of(device))
+        while batch := [_head(len(id), len(tail)) + id for id in islice(ids, 1024)]:
+            encoded += tail.join(batch)
+            encoded += tail
+            done += len(batch)
+            if len(encoded) > MAX_LIST_BYTES:
+                raise ListTooLargeError(stock.count(), len(encoded) * stock.count() // done)
+    return bytes(encoded)
+
+
+@lru_cache(maxsize=256)
+def _health_and_topology(healthy: bool, numa_nodes: tuple[int, ...]) -> bytes:
+    topology = pb.TopologyInfo(nodes=[pb.NUMANode(ID=node) for node in numa_nodes]) if numa_nodes else None
+    return pb.Device(health=HEALTHY if healthy else UNHEALTHY, topology=topology).SerializeToString()
+
+
+@lru_cache(maxsize=1024)
+def _head(id_size: int, tail_size: int) -> bytes:
+    """The tags and lengths of `devices` and of its first field, `ID`."""
+    id_head = b"\x0a" + _varint(id_size)
+    return b"\x0a" + _varint(len(id_head) + id_size + tail_size) + id_head
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def add_answer(response: pb.AllocateResponse, edits: Edits) -> None:
+    answer = response.container_responses.add()
+    for node in edits.nodes:
+        answer.devices.add(host_path=node.host_path, container_path=node.container_path, permissions=node.permissions)
+    for mount in edits.mounts:
+        answer.mounts.add(host_path=mount.host_path, container_path=mount.container_path, read_only=mount.read_only)
+    for name in edits.cdi_devices:
+        answer.cdi_devices.add(name=name)
+    if edits.env:
+        answer.envs.update(edits.env)
+    if edits.annotations:
+        answer.annotations.update(edits.annotations)

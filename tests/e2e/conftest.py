@@ -1,0 +1,22 @@
+import pytest
+
+from tests.kit.realnode import RealNode
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with RealNode() as running:
+        yield running
+
+
+@pytest.fixture
+def node(cluster):
+    yield cluster
+    logs = cluster.clean()
+    print(logs)
+    assert "Traceback" not in logs
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(900), append=True)
