@@ -84,7 +84,7 @@ class GrpcioKubelet:
         self._server = grpc.server(ThreadPoolExecutor(8))
         handlers = {"Register": unary_handler(self._register, pb.RegisterRequest)}
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("v1beta1.Registration", handlers)])
-        # Renamed into place, so that the socket appears at a known moment and stays when we stop, as the real one's does.
+        # Renamed into place, so that it appears at a known moment and stays when we stop, as the real one does.
         self._server.add_insecure_port(f"unix:{self.folder}/starting")
         self._server.start()
         self.started_at = time.perf_counter()

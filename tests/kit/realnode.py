@@ -21,9 +21,12 @@ _numbers = itertools.count()
 class NodeProcess(Process):
     @property
     def pid(self):
-        """The command itself; nsenter, its parent, passes no signal on."""
-        children = Path(f"/proc/{self.popen.pid}/task/{self.popen.pid}/children")
-        return int(eventually(lambda: children.read_text().split())[0])
+        """The command itself: the tool's shell starts nsenter, and neither passes a signal on."""
+        return eventually(lambda: [pid for child in _children(self.popen.pid) for pid in _children(child)])[0]
+
+
+def _children(pid):
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def container(name="main", limits=None, command="exec sleep 86400", **extra):

@@ -52,7 +52,7 @@ async def test_globs_words_and_folders(dev, paths, expected):
     names = "controlC0 controlC1 controlC10 pcmC0D0c pcmC0D0p pcmC10D0p timer .controlC7"
     plug(*(dev / "snd" / name for name in names.split()))
     plug(dev / "dvb/adapter0/demux0", dev / "dvb/adapter0/dvr0", dev / "dvb/adapter1/dvr0")
-    (dev / "dvb/loop").symlink_to(dev)
+    (dev / "dvb/adapter0/loop").symlink_to(dev)
     assert await found(paths, dev) == expected
 
 

@@ -11,6 +11,7 @@ from hardpoint.documents.node import DocumentError, Node
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 _CHARACTERS_PER_VALUE = 64  # Long text counts as many values, since an alias repeats all of it.
+_TOO_DEEP = f"the nesting is too deep; the limit is {MAX_DEPTH} levels"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{t}" for t in ("str", "int", "float", "bool", "null", "map", "seq"))}
@@ -60,7 +61,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Docume
     if error.context and error.context_mark and error.context_mark.line != number:
         message += f", {error.context} that began on line {error.context_mark.line + 1}"
     line = lines[number]
-    if "\t" in line[: len(line) - len(line.lstrip())]:
+    if "nesting depth" in message:  # Newer versions of libyaml have a limit too, and look ahead.
+        message = _TOO_DEEP
+    elif "\t" in line[: len(line) - len(line.lstrip())]:
         message += "; indent with spaces, not tabs"
     elif "\xa0" in line:
         message += "; the line has a no-break space, so type it again"
@@ -112,7 +115,7 @@ class _Builder:
     def _count(self, node: Node, values: int, depth: int) -> None:
         self._values += values
         if depth > MAX_DEPTH:
-            raise node.error(f"the nesting is too deep; the limit is {MAX_DEPTH} levels")
+            raise node.error(_TOO_DEEP)
         if self._values > MAX_VALUES:
             raise node.error(f"too many values, with aliases expanded; the limit is {MAX_VALUES:,}")
 

@@ -25,7 +25,7 @@ log = _ResourceAdapter(logging.getLogger("hardpoint"))
 
 def log_some(level: int, lines: list[str]) -> None:
     for line in lines[:MAX_LINES_AT_ONCE]:
-        log.log(level, "%s", line)
+        log.log(level, "%s", printable(line))
     if len(lines) > MAX_LINES_AT_ONCE:
         log.log(level, "and %d more like these", len(lines) - MAX_LINES_AT_ONCE)
 

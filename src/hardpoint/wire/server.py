@@ -19,6 +19,7 @@ from hardpoint.support.waiting import Signal
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
 
 MAX_CONNECTIONS = 256
+_HANG_UP_TIMEOUT = 0.25
 _MAX_DETAIL = 2000  # A status travels in headers, which peers limit to 8 KiB.
 
 Send = Callable[[Any], Awaitable[None]]
@@ -107,9 +108,10 @@ class Server:
             await connection.calls.wait_closed()
 
     async def _flush(self) -> None:
+        """Let peers hang up first. One that is cut off while it still writes loses what it has not read."""
         for connection in self._connections:
-            connection.connection.close()
-        await self._activity.until(lambda: not self._connections, 0.5)
+            connection.finish()
+        await self._activity.until(lambda: not self._connections, _HANG_UP_TIMEOUT)
 
 
 def _refusal(status: Status, detail: str) -> GRPCError:
@@ -127,6 +129,16 @@ class _Inbound(Connection):
         self._server._connections.add(self)
         if self._server._listener is None or len(self._server._connections) > MAX_CONNECTIONS:
             self.abort()
+
+    def data_received(self, data: bytes) -> None:
+        if not self.calls.closing:
+            super().data_received(data)
+
+    def finish(self) -> None:
+        self.calls.close()
+        with contextlib.suppress(OSError):
+            if self.transport:
+                self.transport.write_eof()
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)

@@ -1,0 +1,60 @@
+"""The examples in the docs run."""
+
+import re
+import sys
+
+import pytest
+
+from tests.kit.command import ROOT
+from tests.kit.grpcio_kubelet import healthy, nodes
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.fixture
+def examples(folder):
+    """Each Python block that opens with a file name, saved under it."""
+    for page in PAGES:
+        for block in blocks(page, "python"):
+            if name := re.match(r"# (\w+\.py)\n", block):
+                (folder / name[1]).write_text(block)
+    return folder
+
+
+def test_the_example_plugin(peer, spawn, examples):
+    program = spawn(sys.executable, examples / "radios.py", env={"HARDPOINT_PLUGIN_DIR": peer.folder})
+    answer = peer.plugin("lab.example/radio", healthy("radio-0", "radio-1")).allocate("radio-1")
+    assert nodes(answer) == [("/dev/zero", "/dev/radio", "rw")]
+    assert dict(answer.envs) == {"RADIOS": "radio-1"}
+    assert program.stop() == 0
+
+
+CONFIGS = {
+    f"{page.stem}-{number}": block
+    for page in PAGES
+    for number, block in enumerate(blocks(page, "yaml"))
+    if block.startswith("resources:\n")
+}
+
+
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+def test_each_config_is_served(peer, serve, examples, config):
+    serve(config)
+    names = re.findall(r"^  (\S+/\S+):", config, re.M)
+    assert names
+    for name in names:
+        peer.plugin(name)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
