@@ -40,17 +40,14 @@ class Server:
 
     def unary(self, method: Method[In, Out], answer: Callable[[In], Awaitable[Out]]) -> None:
         async def respond(request: In, send: Send) -> None:
-            self._calls += 1
-            try:
-                await send(await answer(request))
-            finally:
-                self._calls -= 1
-                self._activity.notify()
+            await send(await answer(request))
 
         self.stream(method, respond)
 
     def stream(self, method: Method[In, Out], respond: Callable[[In, Send], Awaitable[None]]) -> None:
         async def handle(stream: Stream[In, Out]) -> None:
+            if not method.cardinality.server_streaming:
+                self._count_until_done(asyncio.current_task())
             try:
                 request = await stream.recv_message()
             except (AssertionError, NotImplementedError):  # How grpclib reports a short or compressed message.
@@ -67,6 +64,17 @@ class Server:
                 raise GRPCError(Status.CANCELLED) from None
 
         self._methods[method.path] = const.Handler(handle, method.cardinality, method.request, method.response)
+
+    def _count_until_done(self, call: "asyncio.Task[Any] | None") -> None:
+        """A call's task ends only once its status is sent, too."""
+
+        def done(_: object) -> None:
+            self._calls -= 1
+            self._activity.notify()
+
+        if call:
+            self._calls += 1
+            call.add_done_callback(done)
 
     async def start(self) -> None:
         sock = sockets.listen(self.path)
