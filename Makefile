@@ -3,7 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test lint e2e proto clean
+.PHONY: try test lint e2e proto clean
+
+try: $(READY)
+	$(BIN)/hardpoint try
 
 test: $(READY)
 	$(BIN)/pytest -q -n 3

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ from hardpoint.version import __version__
 # Each has a module with `add_arguments` and `run`. Only the chosen one is imported.
 COMMANDS = {
     "serve": ("serve", "offer the devices of a config file to the kubelet"),
+    "try": ("try_", "show what pods would get from a config, without a cluster"),
+    "kubelet": ("kubelet", "run a stand-in kubelet for a plugin in any language"),
 }
 
 
@@ -21,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     # PID 1 ignores a signal that has no handler, and a pod may be stopped while it starts.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = _parser(arguments).parse_args(arguments)
         status: int = options.run(options)

@@ -14,6 +14,7 @@ from hardpoint.fronts.deviceplugin.folder import PluginFolder
 from hardpoint.fronts.deviceplugin.front import DevicePluginFront
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
+from hardpoint.model.errors import UsageError
 from hardpoint.support.log import current_resource, log, printable
 from hardpoint.support.waiting import Backoff, running, stop
 
@@ -54,6 +55,8 @@ class Daemon:
         await self._stack.aclose()
 
     def add(self, resource: Resource) -> None:
+        if resource.name in self.served:
+            raise UsageError(f"{resource.name} is already served; remove it first, or choose another name")
         context = contextvars.copy_context()
         context.run(current_resource.set, resource.name)
         inventory = Inventory(resource)

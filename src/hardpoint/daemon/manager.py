@@ -46,10 +46,7 @@ class Manager:
 
     async def add(self, name: str, plugin: Plugin) -> None:
         """Start serving a resource. Returns at once; scans and registration go on in the background."""
-        resource = _resource(name, plugin)
-        if name in self._running().served:
-            raise UsageError(f"{name} is already served; remove it first, or choose another name")
-        self._running().add(resource)
+        self._running().add(_resource(name, plugin))
 
     async def remove(self, name: str) -> None:
         """Answer the calls in flight, remove the socket and stop the plugin."""

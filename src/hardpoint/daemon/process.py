@@ -16,7 +16,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 def run_until_signalled(main: Coroutine[Any, Any, T], signals: Iterable[signal.Signals] = STOP_SIGNALS) -> T | None:
     """The coroutine's result, or None after a signal. Unlike asyncio.run, it leaves stuck tasks behind."""
     loop = asyncio.new_event_loop()
-    loop.set_default_executor(_DaemonThreads())
+    loop.set_default_executor(DaemonThreads())
     task = loop.create_task(main)
 
     def on_signal(number: signal.Signals) -> None:
@@ -32,16 +32,20 @@ def run_until_signalled(main: Coroutine[Any, Any, T], signals: Iterable[signal.S
         loop.run_until_complete(asyncio.wait([task]))
         return None if task.cancelled() else task.result()
     finally:
-        if leftovers := asyncio.all_tasks(loop):
-            for leftover in leftovers:
-                leftover.cancel()
-            loop.run_until_complete(asyncio.wait(leftovers, timeout=0.2))
-        loop.close()
+        finish(loop)
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
 
-class _DaemonThreads(ThreadPoolExecutor):
+def finish(loop: asyncio.AbstractEventLoop) -> None:
+    if leftovers := asyncio.all_tasks(loop):
+        for leftover in leftovers:
+            leftover.cancel()
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=0.2))
+    loop.close()
+
+
+class DaemonThreads(ThreadPoolExecutor):
     """For `asyncio.to_thread`. The usual pool's threads are joined at exit, however long they block."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:

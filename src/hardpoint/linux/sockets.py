@@ -49,6 +49,14 @@ def connect(path: str) -> socket.socket:
         return sock
 
 
+def short_temporary_folder() -> str:
+    """A new private folder that leaves room for sockets below it, however long TMPDIR is."""
+    import tempfile
+
+    roomy = len(os.fsencode(tempfile.gettempdir())) <= 20 or not os.access("/tmp", os.W_OK)
+    return tempfile.mkdtemp(prefix="hp-", dir=None if roomy else "/tmp")
+
+
 def identity(path: str) -> tuple[int, int, int] | None:
     """Differs between two files that had this path, even when the inode number is used again."""
     try:

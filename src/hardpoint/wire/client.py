@@ -39,6 +39,10 @@ class Client:
         _, connection = await loop.create_unix_connection(lambda: Connection(Handler(), client=True), sock=sock)
         return cls(connection)
 
+    async def greeted(self) -> None:
+        """Wait until the peer speaks. A socket that listens and is never served connects all the same."""
+        await self._connection.greeted.wait()
+
     def __enter__(self) -> Self:
         return self
 

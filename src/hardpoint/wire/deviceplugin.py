@@ -3,6 +3,8 @@
 from functools import lru_cache
 from itertools import islice
 
+from google.protobuf.message import DecodeError
+
 from hardpoint.model.edits import Edits
 from hardpoint.model.errors import Error
 from hardpoint.model.names import LIST_LIMIT, LIST_REMEDY, MAX_LIST_BYTES
@@ -62,6 +64,13 @@ def _head(id_size: int, tail_size: int) -> bytes:
 
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def decode_answer(data: bytes) -> pb.ContainerAllocateResponse:
+    try:
+        return pb.ContainerAllocateResponse.FromString(data)
+    except DecodeError as error:
+        raise ValueError(f"not a ContainerAllocateResponse: {error}") from None
 
 
 def add_answer(response: pb.AllocateResponse, edits: Edits) -> None:

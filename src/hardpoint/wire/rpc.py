@@ -76,6 +76,7 @@ class Connection(H2Protocol):
         super().__init__(handler, config, h2_config)
         self.transport: asyncio.Transport | None = None
         self.fault: str | None = None
+        self.greeted = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -89,6 +90,7 @@ class Connection(H2Protocol):
                     self.processor.process(event)
             if self.connection.is_closing():
                 return
+            self.greeted.set()
             self.connection.flush()
             if sum(stream.buffer._acked_size for stream in self.processor.streams.values()) > _MAX_BUFFERED_BYTES:
                 raise Error(f"grpc: received message larger than max (over {_MAX_BUFFERED_BYTES} vs. {MAX_LIST_BYTES})")

@@ -1,0 +1,43 @@
+"""A resource's devices, as data and as a table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hardpoint.cli import output
+from hardpoint.model.device import Device
+
+MOST_ROWS = 20
+
+
+def describe(devices: Iterable[Device]) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": device.id,
+            "healthy": device.healthy,
+            "reason": device.reason,
+            "slots": device.slots,
+            "numaNodes": list(device.numa_nodes),
+            "paths": [node.host_path for node in device.edits.nodes],
+            "attributes": dict(device.attributes),
+        }
+        for device in devices
+    ]
+
+
+def show(name: str, devices: list[dict[str, Any]]) -> None:
+    healthy = sum(device["healthy"] for device in devices)
+    output.line((name, "bold"), f": {len(devices):,} device{'s' * (len(devices) != 1)}, {healthy:,} healthy")
+    shown = devices if len(devices) <= MOST_ROWS else sorted(devices, key=lambda device: device["healthy"])[:MOST_ROWS]
+    output.table(([d["id"], output.health(d["healthy"]), _details(d)] for d in shown), indent=2)
+    if len(shown) < len(devices):
+        output.line(f"  and {len(devices) - len(shown):,} more")
+
+
+def _details(device: dict[str, Any]) -> str:
+    details = [
+        output.some(device["paths"], 4),
+        f"{device['slots']:,} slots" if device["slots"] > 1 else "",
+        f"NUMA {','.join(map(str, device['numaNodes']))}" if device["numaNodes"] else "",
+        "" if device["healthy"] else device["reason"],
+    ]
+    return "; ".join(filter(None, details))

@@ -1,0 +1,94 @@
+import argparse
+import asyncio
+import json
+import os
+import sys
+from typing import Any
+
+from hardpoint.cli import output, pod_report
+from hardpoint.cli.options import start_logging
+from hardpoint.daemon.process import run_until_signalled
+from hardpoint.kubelet.events import Event
+from hardpoint.kubelet.manifests import Manifests
+from hardpoint.kubelet.node import Node, Places
+from hardpoint.kubelet.pods import PodSpec
+from hardpoint.support.log import log
+from hardpoint.support.waiting import forever
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plugin-dir", metavar="DIR", required=True, help="for kubelet.sock and the checkpoint")
+    parser.add_argument(
+        "--pods", metavar="FILE", action="append", default=[], help="admit these pods once their resources are listed"
+    )
+    pod_report.add_machine_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="write each event as a line of JSON")
+
+
+def run(options: argparse.Namespace) -> int:
+    start_logging(options, "warning")
+    manifests = Manifests.from_files(options.pods)
+    for text in manifests.skipped:
+        log.warning("%s", text)
+    folder = os.path.abspath(options.plugin_dir)
+    places = Places(folder, f"{folder}/pod-resources/kubelet.sock", f"{folder}/plugins_registry")
+    run_until_signalled(_run(Node(places, pod_report.machine_of(options)), manifests.pods, as_json=options.json))
+    return 0
+
+
+async def _run(node: Node, pods: list[PodSpec], *, as_json: bool) -> None:
+    main = asyncio.current_task()
+
+    def report(event: Event) -> None:
+        try:
+            _show_event(node, event, as_json=as_json)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if main:
+                main.cancel()
+
+    node.listeners.append(report)
+    node.expected_pods = {pod.uid for pod in pods}
+    await node.start()
+    try:
+        await _admit_when_possible(node, pods, as_json=as_json)
+        await forever()
+    finally:
+        await node.stop(tidy=True)
+
+
+async def _admit_when_possible(node: Node, pods: list[PodSpec], *, as_json: bool) -> None:
+    """As under a scheduler, a pod waits until each of its resources has a healthy device."""
+
+    def missing(pod: PodSpec) -> list[str]:
+        allocatable = node.allocatable()
+        return [name for name in pod.effective_limits() if not allocatable.get(name)]
+
+    pending = list(pods)
+    for pod in filter(missing, pending):
+        text = f"pod {pod.namespace}/{pod.name}: Pending until there are devices of {', '.join(missing(pod))}"
+        _emit({"event": "pending", "message": text}) if as_json else output.line(text)
+    while pending:
+        await node.changed.until(lambda: not all(map(missing, pending)))
+        pod = next(pod for pod in pending if not missing(pod))
+        pending.remove(pod)
+        result = await pod_report.admit(node, pod)
+        _emit({"event": "pod", **result}) if as_json else pod_report.show(result)
+
+
+def _show_event(node: Node, event: Event, *, as_json: bool) -> None:
+    if event.kind == "warning":
+        log.warning("%s", event)
+    elif event.kind != "registering":
+        ids: dict[str, list[str]] = {}
+        if event.kind == "list":
+            devices = node.manager.accounts.devices[event.resource]
+            ids = {"healthy": list(devices.healthy), "unhealthy": list(devices.unhealthy)}
+        if as_json:
+            _emit({"event": event.kind, "resource": event.resource or None, "message": event.text, **ids})
+        else:
+            output.line(str(event), *(f"; {key}: {output.some(listed)}" for key, listed in ids.items() if listed))
+
+
+def _emit(entry: dict[str, Any]) -> None:
+    print(json.dumps(entry), flush=True)

@@ -1,0 +1,106 @@
+"""A pod's fate, for `try` and `kubelet`."""
+
+import argparse
+from typing import Any, get_args
+
+from hardpoint.cli import output
+from hardpoint.kubelet.admission import Machine
+from hardpoint.kubelet.node import Node
+from hardpoint.kubelet.pods import Container, PodError, PodSpec
+from hardpoint.kubelet.topology import MAX_NUMA_NODES, Policy, Scope
+
+_LONGEST_VALUE = 200
+_EXPLANATIONS = {
+    "requested number of devices unavailable": "The pod asks for more devices than are healthy and free. "
+    "A cluster would leave it Pending until there are enough.",
+    "no healthy devices present": "The resource has no healthy device on this machine. "
+    "A cluster would leave the pod Pending.",
+    "Topology locality": "The topology policy wants the devices on as few NUMA nodes as possible, "
+    "and not enough free ones are there.",
+    "PreStartContainer": "The plugin failed to prepare the devices. A real kubelet would keep trying to start the container.",
+    "rpc error": "The plugin refused or failed the call. On a cluster the pod fails for good.",
+    "nothing serves": "Check the name in the pod's limits against the names that are served.",
+    "Node didn't have enough": "Other pods use what the node offers of this resource, or its plugin is gone.",
+}
+
+
+def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--topology-policy", choices=get_args(Policy), default="none", help="default: none")
+    parser.add_argument("--topology-scope", choices=get_args(Scope), default="container", help="default: container")
+    parser.add_argument(
+        "--numa-nodes",
+        type=int,
+        choices=range(1, MAX_NUMA_NODES + 1),
+        metavar="N",
+        help="how many the machine has (default: those that devices name)",
+    )
+
+
+def machine_of(options: argparse.Namespace) -> Machine:
+    return Machine(options.topology_policy, options.topology_scope, range(options.numa_nodes or 0) or None)
+
+
+async def admit(node: Node, spec: PodSpec) -> dict[str, Any]:
+    result: dict[str, Any] = {"name": spec.name, "namespace": spec.namespace}
+    try:
+        pod = await node.admit(spec)
+    except PodError as error:
+        explanation = next((text for words, text in _EXPLANATIONS.items() if words in error.message), "")
+        return result | {
+            "admitted": False,
+            "reason": error.reason,
+            "message": error.message,
+            "explanation": explanation,
+        }
+    return result | {
+        "admitted": True,
+        "containers": [_container(pod.containers[c.name], c.role) for c in spec.containers],
+    }
+
+
+def _container(container: Container, role: str) -> dict[str, Any]:
+    return {
+        "name": container.name,
+        "role": role,
+        "ids": container.ids,
+        "nodes": [
+            {"hostPath": host, "containerPath": inside, "permissions": mode} for host, inside, mode in container.nodes
+        ],
+        "mounts": [
+            {"hostPath": host, "containerPath": inside, "readOnly": mode} for host, inside, mode in container.mounts
+        ],
+        "env": container.env,
+        "annotations": container.annotations,
+        "cdiDevices": container.cdi_devices,
+    }
+
+
+def show(pod: dict[str, Any]) -> None:
+    title = (f"pod {pod['namespace']}/{pod['name']}", "bold")
+    if not pod["admitted"]:
+        output.line(title, ": ", (pod["reason"], "red"))
+        for text in filter(None, (pod["message"], pod["explanation"])):
+            output.line("  ", text)
+        return
+    output.line(title, ": ", ("admitted", "green"))
+    for container in pod["containers"]:
+        role = "" if container["role"] == "app" else f"{container['role']} "
+        rows = [
+            *(("device", f"{resource}: {output.some(ids)}") for resource, ids in container["ids"].items()),
+            *(("node", f"{_placed(node)} ({node['permissions']})") for node in container["nodes"]),
+            *(("mount", _placed(mount) + " (read-only)" * mount["readOnly"]) for mount in container["mounts"]),
+            *(("env", f"{name}={_cut(value)}") for name, value in container["env"].items()),
+            *(("annotation", f"{key}={_cut(value)}") for key, value in container["annotations"].items()),
+            *(("cdi", name) for name in container["cdiDevices"]),
+        ]
+        output.line(f"  {role}container {container['name']}", "" if container["ids"] else ": no devices")
+        output.table(rows if container["ids"] else [], indent=4)
+
+
+def _placed(entry: dict[str, Any]) -> str:
+    inside, host = entry["containerPath"], entry["hostPath"]
+    return str(inside) if inside == host else f"{inside} from {host}"
+
+
+def _cut(value: str) -> str:
+    return value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}... ({len(value):,} characters)"

@@ -1,0 +1,128 @@
+import argparse
+import asyncio
+import shutil
+from typing import Any
+
+from hardpoint.cli import device_report, output, pod_report
+from hardpoint.cli.options import add_json, start_logging
+from hardpoint.config.load import load, resources_in
+from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.process import run_until_signalled
+from hardpoint.daemon.settings import Settings
+from hardpoint.inventory.resource import Resource
+from hardpoint.kubelet.admission import Machine
+from hardpoint.kubelet.manifests import Manifests, uid_for
+from hardpoint.kubelet.node import Node, Places
+from hardpoint.kubelet.pods import ContainerSpec, PodSpec
+from hardpoint.linux.sockets import short_temporary_folder
+from hardpoint.model.errors import UsageError
+
+EXAMPLE = """\
+resources:
+  example.com/random:
+    paths: /dev/*random
+    containerPath: /dev/entropy
+    env: {ENTROPY_FROM: "{name}"}
+  example.com/zero:
+    paths: /dev/zero
+    permissions: r
+    slots: 10
+"""
+_PATIENCE_WITH_A_FAILING_PLUGIN = 1.0
+_PATIENCE = 60.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", metavar="FILE", help="the config (default: a built-in example)")
+    parser.add_argument(
+        "pods", nargs="*", metavar="POD.yaml", help="manifests, or - for stdin (default: a pod for each resource)"
+    )
+    pod_report.add_machine_arguments(parser)
+    add_json(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    start_logging(options, "warning")
+    resources = load(options.config) if options.config else resources_in(EXAMPLE, "the example")
+    manifests = Manifests.from_files(options.pods)
+    if options.pods and not manifests.pods:
+        raise UsageError("; ".join([f"there is no pod in {', '.join(options.pods)}", *manifests.skipped[:5]]))
+    folder = short_temporary_folder()
+    try:
+        result = run_until_signalled(_rehearse(folder, resources, manifests.pods, pod_report.machine_of(options)))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    if result is None:
+        return 130
+    result["skipped"] = manifests.skipped
+    if options.json:
+        output.print_json(result)
+    else:
+        _show(result, example=not options.config)
+    return 0 if result["ok"] else 1
+
+
+async def _rehearse(folder: str, resources: list[Resource], pods: list[PodSpec], machine: Machine) -> dict[str, Any]:
+    node = Node(Places.under(folder), machine)
+    await node.start()
+    try:
+        async with Daemon(Settings.resolve(plugin_dir=node.places.plugin_dir)) as daemon:
+            for resource in resources:
+                daemon.add(resource)
+            await _settle(daemon, node)
+            problems = daemon.problems()
+            served = [
+                {
+                    "name": name,
+                    "problem": problems.get(name),
+                    "devices": device_report.describe(s.inventory.stock or ()),
+                }
+                for name, s in daemon.served.items()
+            ]
+            pods = pods or _one_pod_each([name for name in daemon.served if name not in problems])
+            admitted = [await pod_report.admit(node, pod) for pod in pods]
+    finally:
+        await node.stop()
+    return {"ok": not problems and all(pod["admitted"] for pod in admitted), "resources": served, "pods": admitted}
+
+
+async def _settle(daemon: Daemon, node: Node) -> None:
+    """Wait until each resource is listed, or has failed for long enough."""
+    loop = asyncio.get_running_loop()
+    began = loop.time()
+    while loop.time() - began < _PATIENCE:
+        waiting = [
+            served for name, served in daemon.served.items() if served.front.problem or not node.is_serving(name)
+        ]
+        failed = all(served.inventory.failure or served.inventory.stock is not None for served in waiting)
+        if not waiting or (failed and loop.time() - began > _PATIENCE_WITH_A_FAILING_PLUGIN + len(waiting) / 20):
+            return
+        await asyncio.sleep(0.005)
+
+
+def _one_pod_each(names: list[str]) -> list[PodSpec]:
+    short = [name.partition("/")[2].lower() for name in names]
+    titles = [title if short.count(title) == 1 else f"{title}-{number}" for number, title in enumerate(short)]
+    return [
+        PodSpec(title, (ContainerSpec("main", {name: 1}),), uid_for("default", name))
+        for title, name in zip(titles, names, strict=True)
+    ]
+
+
+def _show(result: dict[str, Any], *, example: bool) -> None:
+    if example:
+        output.line(("With no -c FILE, this built-in config is served:", "dim"))
+        for text in ["", *EXAMPLE.splitlines(), ""]:
+            output.line("  ", text)
+    if not result["resources"]:
+        output.line("The config has no resource for this host.")
+    for resource in result["resources"]:
+        if resource["problem"]:
+            output.line((resource["name"], "bold"), ": ", ("not served", "red"), ": ", resource["problem"])
+        else:
+            device_report.show(resource["name"], resource["devices"])
+    for text in result["skipped"]:
+        output.line((text, "dim"))
+    for pod in result["pods"]:
+        output.line()
+        pod_report.show(pod)

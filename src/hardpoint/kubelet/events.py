@@ -1,0 +1,20 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["started", "stopped", "registering", "registered", "refused", "list", "ended", "expired", "warning"]
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: Kind
+    resource: str
+    text: str
+    subject: object = None
+    """The request, endpoint or message that it is about."""
+
+    def __str__(self) -> str:
+        return f"{self.resource}: {self.text}" if self.resource else self.text
+
+
+Report = Callable[[Event], None]
