@@ -1,6 +1,7 @@
 """The examples in the docs run."""
 
 import re
+import subprocess
 import sys
 
 import pytest
@@ -31,6 +32,11 @@ def test_the_example_plugin(peer, spawn, examples):
     assert nodes(answer) == [("/dev/zero", "/dev/radio", "rw")]
     assert dict(answer.envs) == {"RADIOS": "radio-1"}
     assert program.stop() == 0
+
+
+def test_the_example_tests_pass_in_a_users_project(examples):
+    result = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=examples, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
 
 
 CONFIGS = {

@@ -117,6 +117,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
-def test_a_file_as_people_save_it(peer, serve, saved):
-    serve(saved)
-    assert dict(peer.plugin(NAME, healthy("null", "null::1")).allocate("null").envs) == {"A": "é😀"}
+def test_a_file_as_people_save_it(kubelet, folder, saved):
+    (folder / "config").write_bytes(saved)
+    kubelet.serve(folder / "config")
+    assert kubelet.admit({NAME: 2}).container.env == {"A": "é😀"}

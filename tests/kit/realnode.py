@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.kit import pod_resources
 from tests.kit.command import HARDPOINT, ROOT, Process
 from tests.kit.waiting import eventually
 
@@ -60,6 +61,7 @@ class RealNode:
         self.env = {"REALNODE_DIR": str(self.dir), **env}
         self.plugin_dir = self.dir / "var-lib/kubelet/device-plugins"
         self.processes = []
+        self._topology = ("none", "container")
 
     def __enter__(self):
         assert os.geteuid() == 0, "the real node needs root"
@@ -105,6 +107,38 @@ class RealNode:
         for process in processes:
             process.stop(signal.SIGTERM)
         return "\n".join(process.log[-4000:] for process in processes)
+
+    def drain(self):
+        """Delete all pods, and wait until the kubelet has freed their devices."""
+        self.api("DELETE", f"{PODS}?gracePeriodSeconds=0")
+        eventually(
+            lambda: not pod_resources.ask(self.plugin_dir.parent / "pod-resources/kubelet.sock", "List").pod_resources,
+            60,
+        )
+
+    def set_topology(self, policy, scope="container"):
+        """Restart the kubelet with a policy, on a machine that seems to have two NUMA nodes."""
+        if (policy, scope) == self._topology:
+            return
+        if not (self.scratch / "numa").exists():
+            self._fake_two_numa_nodes()
+        self._topology = policy, scope
+        config = self.dir / "kubelet.yaml"
+        kept = [line for line in config.read_text().splitlines() if not line.startswith("topologyManager")]
+        config.write_text("\n".join([*kept, f"topologyManagerPolicy: {policy}", f"topologyManagerScope: {scope}"]))
+        self.tool("kubelet", "restart")
+        self.output({}, "true", nodeName="realnode", hostNetwork=True)
+
+    def _fake_two_numa_nodes(self):
+        cpus = sorted(Path("/sys/devices/system/cpu").glob("cpu[0-9]*"))
+        for number in (0, 1):
+            node = self.scratch / f"numa/node{number}"
+            (node / "hugepages").mkdir(parents=True)
+            (node / "meminfo").write_text(f"Node {number} MemTotal: 4194304 kB\n")
+            (node / "distance").write_text("20 10\n" if number else "10 20\n")
+            for cpu in cpus[number::2]:
+                (node / cpu.name).symlink_to(cpu)
+        self.run("mount", "--bind", self.scratch / "numa", "/sys/devices/system/node")
 
     def api(self, method, path, body=None, content_type="application/json"):
         connection = http.client.HTTPConnection("localhost")

@@ -3,11 +3,13 @@
 import asyncio
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
 import hardpoint as hp
+from hardpoint.testing import PodError
 from tests.kit.grpcio_kubelet import healthy, unhealthy
 from tests.kit.sdk import Shelf
 from tests.kit.waiting import eventually
@@ -211,3 +213,70 @@ def test_a_wrong_scan_result_says_what_to_change(sdk, caplog, result, words):
     sdk.add(NAME, shelf)
     eventually(lambda: words in caplog.text)
     assert f"{NAME}: " in caplog.text
+
+
+def test_a_wordless_error_is_still_a_failure(peer, sdk, caplog):
+    class Mute(hp.Plugin):
+        def discover(self):
+            raise hp.DeviceError
+
+    sdk.add(NAME, Mute())
+    eventually(lambda: "discover failed: DeviceError" in caplog.text)
+    assert not peer.count(NAME)
+
+
+def test_sys_exit_in_a_plugins_own_task_ends_nothing_else(kubelet):
+    async def leave():
+        sys.exit(3)
+
+    class Quitter(Shelf):
+        async def on_allocate(self, request):
+            await asyncio.gather(leave())
+
+    kubelet.serve({NAME: Quitter("a"), "lab.example/other": Shelf("b")})
+    with pytest.raises(PodError, match="SystemExit"):
+        kubelet.admit({NAME: 1})
+    assert kubelet.admit({"lab.example/other": 1}).container.ids == {"lab.example/other": ["b"]}
+
+
+def test_a_slow_preparation_does_not_use_up_another_pods_time(peer, sdk):
+    preparing, finish = threading.Event(), threading.Event()
+
+    class Slow(Shelf):
+        def on_prepare(self, request):
+            preparing.set()
+            finish.wait()
+
+        def on_allocate(self, request):
+            return hp.Edits(env={"A": "1"})
+
+    sdk.add(NAME, Slow("a"))
+    client = peer.plugin(NAME)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.pre_start, "a")
+        assert preparing.wait(10)
+        answer = pool.submit(client.allocate, "a")
+        for _ in range(15):
+            client.options()
+            sdk.jump(1)
+        finish.set()
+        assert dict(answer.result().envs) == {"A": "1"}
+
+
+def test_a_start_that_ends_late_is_not_repeated(peer, sdk, caplog):
+    calls, finish = [], threading.Event()
+
+    class Late(Shelf):
+        def on_start(self):
+            calls.append("open")
+            finish.wait()
+
+        def on_stop(self):
+            calls.append("close")
+
+    sdk.add(NAME, Late("a"))
+    eventually(lambda: sdk.jump(5) or "on_start timed out" in caplog.text)
+    finish.set()
+    peer.plugin(NAME)
+    sdk.remove(NAME)
+    assert calls == ["open", "close"]

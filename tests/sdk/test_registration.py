@@ -193,3 +193,20 @@ def test_the_kubelet_socket_can_be_elsewhere_and_the_folder_comes_from_the_envir
     peer.plugin(NAME)
     sdk.close()
     assert not our_sockets(peer.folder)
+
+
+def test_registering_again_waits_for_a_call_in_flight(peer, sdk):
+    entered, finish = threading.Event(), threading.Event()
+    shelf = Shelf("a")
+    shelf.on_allocate = lambda request: entered.set() or (finish.wait() and hp.Edits(env={"A": "1"}))
+    sdk.add(NAME, shelf)
+    client = peer.plugin(NAME)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(client.allocate, "a")
+        assert entered.wait(10)
+        client.path.unlink()
+        eventually(lambda: not sdk.manager.ready)
+        sdk.jump(5)
+        finish.set()
+        assert dict(answer.result().envs) == {"A": "1"}
+    again(peer, NAME, client)

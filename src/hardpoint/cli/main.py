@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 from hardpoint.model.errors import Error, UsageError
@@ -38,7 +39,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    _exit_despite_threads(status)
     return status
+
+
+def _exit_despite_threads(status: int) -> None:
+    """Python waits at exit for every thread that a plugin started, even one that is stuck."""
+    if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
+        timer = threading.Timer(1, os._exit, [status])
+        timer.daemon = True
+        timer.start()
 
 
 def _parser(arguments: list[str]) -> argparse.ArgumentParser:

@@ -17,7 +17,7 @@ _EXPLANATIONS = {
     "A cluster would leave the pod Pending.",
     "Topology locality": "The topology policy wants the devices on as few NUMA nodes as possible, "
     "and not enough free ones are there.",
-    "PreStartContainer": "The plugin failed to prepare the devices. A real kubelet would keep trying to start the container.",
+    "PreStartContainer": "The plugin failed to prepare the devices. A real kubelet would keep trying.",
     "rpc error": "The plugin refused or failed the call. On a cluster the pod fails for good.",
     "nothing serves": "Check the name in the pod's limits against the names that are served.",
     "Node didn't have enough": "Other pods use what the node offers of this resource, or its plugin is gone.",

@@ -31,9 +31,10 @@ def resources_in(text: str, path: str, *, host_root: str = "/") -> list[Resource
     root = parse_one(text, path)
     if root.value is None:
         raise root.error("the file is empty; it needs the key 'resources' (write `resources: {}` to serve nothing)")
+    listed = root.get("resources")
+    if listed and len(listed.value or ()) > MAX_RESOURCES and isinstance(listed.value, dict):
+        raise root.error(f"there are too many resources; the limit is {MAX_RESOURCES:,}", key="resources")
     specs = convert(root, ConfigSpec).resources
-    if len(specs) > MAX_RESOURCES:
-        raise root.error(f"{len(specs):,} resources are too many; the limit is {MAX_RESOURCES:,}", key="resources")
     around = Surroundings(os.path.dirname(os.path.abspath(path)), host_root)
     resources = []
     for name, spec in specs.items():

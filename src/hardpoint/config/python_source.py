@@ -35,9 +35,8 @@ def load_plugin(reference: str, options: dict[str, Any], folder: str) -> Plugin:
     if not (isinstance(found, type) and issubclass(found, Plugin)):
         raise UsageError(f"{reference} is not a subclass of hardpoint.Plugin")
     try:
-        plugin = found(**options)
+        return check_plugin(found(**options))
     except (Exception, SystemExit) as error:
         raise UsageError(
             f"{class_name}({', '.join(f'{key}=...' for key in options)}) failed: {describe(error)}"
         ) from None
-    return check_plugin(plugin)

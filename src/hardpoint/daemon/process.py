@@ -1,6 +1,7 @@
 """Owning the process: signals, and an exit that no plugin can delay."""
 
 import asyncio
+import contextlib
 import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterable
@@ -29,7 +30,7 @@ def run_until_signalled(main: Coroutine[Any, Any, T], signals: Iterable[signal.S
     for number in handled:
         loop.add_signal_handler(number, on_signal, number)
     try:
-        loop.run_until_complete(asyncio.wait([task]))
+        run_until_done(loop, task)
         return None if task.cancelled() else task.result()
     finally:
         finish(loop)
@@ -37,7 +38,17 @@ def run_until_signalled(main: Coroutine[Any, Any, T], signals: Iterable[signal.S
             signal.signal(number, handler or signal.SIG_DFL)
 
 
+def run_until_done(loop: asyncio.AbstractEventLoop, main: "asyncio.Future[Any]") -> None:
+    """asyncio lets sys.exit() in any task end the loop, also in a task that one plugin started."""
+    main.add_done_callback(lambda _: loop.stop())
+    while not main.done():
+        with contextlib.suppress(SystemExit):
+            loop.run_forever()
+
+
 def finish(loop: asyncio.AbstractEventLoop) -> None:
+    loop.call_soon(loop.stop)
+    loop.run_forever()
     if leftovers := asyncio.all_tasks(loop):
         for leftover in leftovers:
             leftover.cancel()

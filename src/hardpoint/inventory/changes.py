@@ -36,7 +36,9 @@ def _change(was: Device | None, device: Device) -> str | None:
         return f"is Unhealthy: {why}" if was.healthy or was.reason != device.reason else None
     moved = ""
     if _at(was) != _at(device):
-        moved = f"{_at(device)}; it was{_at(was)}, and a running container keeps that until it restarts"
+        same_paths = _paths(was) == _paths(device)
+        remedy = "it restarts" if same_paths else "its pod is recreated"
+        moved = f"{_at(device)}; it was{_at(was)}, and a container keeps that until {remedy}"
     if not was.healthy:
         return f"is Healthy again{moved}"
     if moved:
@@ -44,8 +46,12 @@ def _change(was: Device | None, device: Device) -> str | None:
     return f"now has {device.slots:,} slots" if was.slots != device.slots else None
 
 
+def _paths(device: Device) -> list[str]:
+    return [node.host_path for node in device.edits.nodes]
+
+
 def _at(device: Device) -> str:
-    paths = [node.host_path for node in device.edits.nodes]
+    paths = _paths(device)
     if target := device.attributes.get("target"):
         paths[:1] = [f"{path} -> {target}" for path in paths[:1]]
     more = f" and {len(paths) - 4} more" if len(paths) > 4 else ""

@@ -49,22 +49,33 @@ class Hooks:
     def __init__(self, plugin: Plugin) -> None:
         self.plugin = plugin
         self._worker = Worker()
+        self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self.started = not self.has("on_start")
 
     def has(self, hook: str) -> bool:
         return overrides(self.plugin, hook)
 
     async def call(self, hook: str, *arguments: object, timeout: float | None = None) -> Any:
         """The hook's result, or a DeviceError that names the cause."""
-        return await self.call_within(timeout or self.plugin.hook_timeout, hook, *arguments)
+        limit = timeout or self.plugin.hook_timeout
+        if not _blocks(getattr(self.plugin, hook)):
+            return await self._call(hook, arguments, limit)
+        began = asyncio.get_running_loop().time()
+        async with self._turn:  # Time behind a hook that keeps to its own deadline does not count.
+            lost = asyncio.get_running_loop().time() - began if self._worker.busy_with else 0
+            return await self._call(hook, arguments, limit, lost)
 
-    async def call_within(self, timeout: float | None, hook: str, *arguments: object) -> Any:
+    async def call_without_deadline(self, hook: str, *arguments: object) -> Any:
+        return await self._call(hook, arguments, None)
+
+    async def _call(self, hook: str, arguments: tuple[object, ...], timeout: float | None, lost: float = 0) -> Any:
         # A task of its own, so that we can walk away from a hook that ignores cancellation.
         task = asyncio.create_task(self._outcome(hook, arguments))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         try:
-            done, _ = await asyncio.wait([task], timeout=timeout)
+            done, _ = await asyncio.wait([task], timeout=None if timeout is None else timeout - lost)
         finally:
             task.cancel()
         if not done:
@@ -77,7 +88,7 @@ class Hooks:
             raise outcome.as_error(hook)
         return outcome
 
-    async def close(self, *, started: bool) -> None:
+    async def close(self) -> None:
         try:
             if self._tasks:
                 for task in self._tasks:
@@ -85,12 +96,14 @@ class Hooks:
                 await asyncio.wait(self._tasks, timeout=_STOP_PATIENCE)
             if self._worker.busy_with and not await self._thread_is_free():
                 log.warning("the plugin's thread is stuck in %s; leaving it", self._worker.busy_with)
-                started = started and inspect.iscoroutinefunction(self.plugin.on_stop)
-            if started and self.has("on_stop"):
+                if _blocks(self.plugin.on_stop):
+                    return
+            if self.started and self.has("on_stop"):
                 await self.call("on_stop", timeout=min(self.plugin.hook_timeout, _STOP_TIMEOUT))
         except DeviceError as error:
             log.error("%s", error)
         finally:
+            self.started = not self.has("on_start")
             self._worker.close()
 
     async def _thread_is_free(self) -> bool:
@@ -101,12 +114,13 @@ class Hooks:
     async def _outcome(self, hook: str, arguments: tuple[object, ...]) -> Any:
         method = getattr(self.plugin, hook)
         try:
-            if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
-                result = method(*arguments)
+            if _blocks(method):
+                result = await self._worker.submit(hook, lambda: self._blocking_outcome(hook, arguments))
             else:
-                result = await self._worker.submit(hook, lambda: _blocking_outcome(method, arguments))
+                result = method(*arguments)
             if inspect.isawaitable(result):
                 result = await result
+                self.started |= hook == "on_start"
             if inspect.isasyncgen(result):
                 return [item async for item in result]
             return list(result) if isinstance(result, Iterator) else result
@@ -115,13 +129,19 @@ class Hooks:
         except BaseException as error:  # Even sys.exit() in a plugin must not end the others.
             return _Raised(error)
 
+    def _blocking_outcome(self, hook: str, arguments: tuple[object, ...]) -> Any:
+        if hook == "on_start" and self.started:  # The last attempt was given up on, but got there.
+            return None
+        try:
+            result = getattr(self.plugin, hook)(*arguments)
+            self.started |= hook == "on_start" and not inspect.isawaitable(result)
+            return list(result) if isinstance(result, Iterator) else result
+        except BaseException as error:
+            return _Raised(error)
 
-def _blocking_outcome(method: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
-    try:
-        result = method(*arguments)
-        return list(result) if isinstance(result, Iterator) else result
-    except BaseException as error:
-        return _Raised(error)
+
+def _blocks(method: Callable[..., Any]) -> bool:
+    return not (inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method))
 
 
 class _Raised:
@@ -130,11 +150,11 @@ class _Raised:
 
     def as_error(self, hook: str) -> DeviceError:
         error = self._error
-        if isinstance(error, DeviceError):
+        if isinstance(error, DeviceError) and str(error):
             return error
         log.debug("%s raised", hook, exc_info=error)
-        frames = traceback.extract_tb(error.__traceback__)
-        place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if not isinstance(error, Error) else ""
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+        place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames and not isinstance(error, Error) else ""
         failure = HookError(f"{hook} failed: {describe(error)}{place}")
         failure.__cause__ = error
         return failure

@@ -41,23 +41,20 @@ class Inventory:
         self._notices = Notices()
 
     async def run(self) -> None:
-        started = False
         try:
             await self._start()
-            started = True
             async with running(self._watch()):
                 for _ in range(2):  # Let `watch` begin first, so that no change falls between it and the scan.
                     await asyncio.sleep(0)
                 await self._keep_scanning()
         finally:
-            await self.hooks.close(started=started)
+            await self.hooks.close()
 
     async def _start(self) -> None:
         backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
-        while self.hooks.has("on_start"):
+        while not self.hooks.started:
             try:
                 await self.hooks.call("on_start")
-                return
             except Error as error:
                 self._fail(error)
                 self._publish()
@@ -69,7 +66,7 @@ class Inventory:
         while True:
             began = self._loop.time()
             try:
-                await self.hooks.call_within(None, "watch", self._trigger.changed)
+                await self.hooks.call_without_deadline("watch", self._trigger.changed)
                 return
             except Error as error:
                 if self._loop.time() - began > _LONGEST_RETRY:
@@ -102,7 +99,7 @@ class Inventory:
             self._fail(error)
             return
         if self.failure:
-            log.info("discover works again")
+            log.info("the plugin works again")
         self.failure = None
         self._scan_notes = notes
 

@@ -99,12 +99,11 @@ class Admission:
         return best.mask
 
     def _numa_nodes(self) -> Sequence[int]:
-        named = {
-            n for devices in self._accounts.devices.values() for nodes in set(devices.topology.values()) for n in nodes
-        }
+        lists = self._accounts.devices.values()
+        named = {n for devices in lists for nodes in set(devices.topology.values()) for n in nodes}
         nodes = self._machine.numa_nodes or sorted({0} | {n for n in named if 0 <= n <= topology.HIGHEST_NUMA_NODE})
         if len(nodes) > topology.MAX_NUMA_NODES:
             raise UsageError(
-                f"the policy {self._machine.policy} takes at most {topology.MAX_NUMA_NODES} NUMA nodes, not {len(nodes)}"
+                f"{self._machine.policy} takes at most {topology.MAX_NUMA_NODES} NUMA nodes, not {len(nodes)}"
             )
         return nodes

@@ -30,7 +30,7 @@ async def allocate(manager: DeviceManager, claim: Claim) -> None:
     answers = (await manager.endpoints[resource].allocate(ids)).container_responses
     accounts.in_use.setdefault(resource, set()).update(ids)  # Even without an answer, until some pod is freed.
     if not answers:
-        raise Error("no containers return in allocation response")
+        raise Error("no containers return in allocation response ")
     by_node: dict[int, list[str]] = {}
     topology = accounts.devices[resource].topology
     for id in ids:

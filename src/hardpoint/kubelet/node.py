@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from hardpoint.kubelet import checkpoint
 from hardpoint.kubelet.admission import Admission, Machine
 from hardpoint.kubelet.events import Event
 from hardpoint.kubelet.manager import DeviceManager
@@ -48,7 +49,8 @@ class Node:
         """UIDs whose checkpointed records are kept although they are not admitted yet."""
         self._machine = machine or Machine()
         self._pods: dict[str, tuple[PodSpec, Pod]] = {}
-        self._resource_names: dict[str, None] = {}
+        self._known_capacity: dict[str, int] = {}
+        """What the Node object says. It stands, all allocatable, for resources that a damaged checkpoint lost."""
         self._manager: DeviceManager | None = None
         self._servers: list[Server] = []
         self._one_pod_at_a_time = asyncio.Lock()
@@ -73,7 +75,9 @@ class Node:
         try:
             self._prepare_folders()
             manager = self._manager = DeviceManager(places.plugin_dir, self._report)
-            self._resource_names |= dict.fromkeys(manager.accounts.devices)
+            if not os.path.exists(os.path.join(places.plugin_dir, checkpoint.NAME)):
+                self._known_capacity = dict.fromkeys(self._known_capacity, 0)
+            self._known_capacity = self.capacity()
             registrar = Registrar(manager, places.plugin_dir, self._report)
             registration = Server(places.kubelet_socket)
             registration.unary(api.REGISTER, registrar.register)
@@ -101,7 +105,7 @@ class Node:
 
     async def readmit(self, *, reboot: bool = False) -> None:
         """What a restarted kubelet does with the pods that it finds."""
-        await self.changed.until(lambda: all(map(self.is_serving, self._resource_names)), READMISSION_DELAY)
+        await self.changed.until(lambda: all(map(self.is_serving, self._known_capacity)), READMISSION_DELAY)
         async with self._one_pod_at_a_time:
             earlier: list[PodSpec] = []
             for spec, pod in list(self._pods.values()):
@@ -121,13 +125,11 @@ class Node:
 
     def allocatable(self) -> dict[str, int]:
         devices = self.manager.accounts.devices
-        return {name: len(devices[name].healthy) if name in devices else 0 for name in self._resource_names}
+        return self._known_capacity | {name: len(listed.healthy) for name, listed in devices.items()}
 
     def capacity(self) -> dict[str, int]:
         devices = self.manager.accounts.devices
-        return {
-            name: n + (len(devices[name].unhealthy) if name in devices else 0) for name, n in self.allocatable().items()
-        }
+        return self._known_capacity | {name: len(d.healthy) + len(d.unhealthy) for name, d in devices.items()}
 
     async def admit(self, spec: PodSpec) -> Pod:
         """Admit a pod and start its containers. One that cannot start is deleted again."""
@@ -170,12 +172,12 @@ class Node:
                 os.unlink(path)
 
     def _schedule(self, spec: PodSpec) -> None:
-        missing = [name for name in spec.effective_limits() if name not in self._resource_names]
+        missing = [name for name in spec.effective_limits() if name not in self._known_capacity]
         if missing and not spec.bound:
             raise PodError(
                 "Unschedulable",
                 f"nothing serves {', '.join(missing)}, so a cluster would leave the pod Pending; "
-                f"this node has {', '.join(self._resource_names) or 'no resource'}",
+                f"this node has {', '.join(self._known_capacity) or 'no resource'}",
             )
 
     async def _admit(self, spec: PodSpec, others: Iterable[PodSpec], *, was_running: bool) -> None:
@@ -215,8 +217,9 @@ class Node:
         raise UsageError(f"there is no pod {namespace}/{name}")
 
     def _report(self, event: Event) -> None:
-        if event.kind == "list":
-            self._resource_names[event.resource] = None
+        if event.kind in ("list", "expired"):
+            self._known_capacity[event.resource] = 0
+            self._known_capacity = self.capacity() if self.running else self._known_capacity
         for listener in self.listeners:
             listener(event)
         self.changed.notify()

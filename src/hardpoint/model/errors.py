@@ -12,6 +12,6 @@ class UsageError(Error, ValueError):
 
 def describe(error: BaseException) -> str:
     """One line for a log or an event: our own errors are sentences, others need their type."""
-    if isinstance(error, Error):
+    if isinstance(error, Error) and str(error):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -16,7 +16,7 @@ class HostSource(Plugin):
     def __init__(self, host_root: StrPath) -> None:
         self._root = os.fspath(host_root)
         self._notices = Notices()
-        self._watching: tuple[Watcher, Callable[[], None]] | None = None
+        self._watching: dict[Watcher, Callable[[], None]] = {}
         self._scanned = False
 
     def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
@@ -29,18 +29,17 @@ class HostSource(Plugin):
         devices = self._scan(walk, notes)
         self._scanned = True
         self._notices.set(notes + [f"cannot read {path}: {cause}" for path, cause in walk.unreadable.items()])
-        if self._watching:
-            watcher, changed = self._watching
+        for watcher, changed in self._watching.items():
             if watcher.follow(walk.trail):
                 changed()
         return devices
 
     async def watch(self, changed: Callable[[], None]) -> None:
         with Watcher(changed) as watcher:
-            self._watching = watcher, changed
+            self._watching[watcher] = changed
             try:
                 if self._scanned:
                     changed()
                 await forever()
             finally:
-                self._watching = None
+                del self._watching[watcher]

@@ -47,6 +47,10 @@ class Paths(HostSource):
                     groups.setdefault(key, (match, {}))[1].update(nodes)
         made: dict[object, Device] = {}
         for key, (first, nodes) in groups.items():
+            if first.found and first.found.path != key and first.found.path in groups:
+                notes.append(
+                    f"{first.path} leads to {first.found.path}, which also matches: two pods can get it at once"
+                )
             fingerprint = key, first.path, *nodes, *[found.path for found in nodes.values()]
             made[fingerprint] = self._made.get(fingerprint) or _device(key, first, nodes)
         self._made = made

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from hardpoint.daemon.process import DaemonThreads, finish
+from hardpoint.daemon.process import DaemonThreads, finish, run_until_done
 
 T = TypeVar("T")
 
@@ -21,6 +21,7 @@ class Background:
     def __init__(self) -> None:
         self.loop = _MovableClockLoop()
         self.loop.set_default_executor(DaemonThreads())
+        self._closed = self.loop.create_future()
         self._thread = threading.Thread(target=self._work, name="hardpoint-kubelet", daemon=True)
         self._thread.start()
 
@@ -44,9 +45,9 @@ class Background:
             await asyncio.sleep(0)
 
     def close(self) -> None:
-        self.loop.call_soon_threadsafe(self.loop.stop)
+        self.loop.call_soon_threadsafe(self._closed.cancel)
         self._thread.join(5)
 
     def _work(self) -> None:
-        self.loop.run_forever()
+        run_until_done(self.loop, self._closed)
         finish(self.loop)

@@ -8,7 +8,6 @@ from hardpoint.fronts.deviceplugin.endpoint import Endpoint, options_of
 from hardpoint.fronts.deviceplugin.folder import PluginFolder
 from hardpoint.fronts.deviceplugin.listing import Listing
 from hardpoint.fronts.deviceplugin.siblings import Siblings
-from hardpoint.inventory.changes import summary
 from hardpoint.inventory.hooks import PREPARE_TIMEOUT
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.linux import sockets
@@ -25,7 +24,7 @@ STREAM_TIMEOUT = 5.0
 _FIRST_RETRY, _LONGEST_RETRY = 0.001, 5.0
 _SETTLED = 1.0  # A registration that lasted this long was no part of a loop.
 _SIBLING_GRACE = 0.05  # A sibling that only registers again is back within this time.
-_DRAIN_BEFORE_REGISTERING = 0.25
+_DRAIN_FOR_A_FORMER_KUBELET = 0.05
 _LOGGED_AFTER = 0.2  # A kubelet that is just starting refuses for a moment; that is no news.
 
 
@@ -66,7 +65,8 @@ class DevicePluginFront:
     def _stock_changed(self) -> None:
         if self._inventory.stock is not None:
             self._listing.update(self._inventory.stock)
-            self._wanted = options_of(self._inventory)
+            if self._listing.problem is None:
+                self._wanted = options_of(self._inventory)
             self._signal.notify()
 
     async def _stay_registered(self) -> None:
@@ -104,7 +104,8 @@ class DevicePluginFront:
             finally:
                 leaving = asyncio.current_task().cancelling()  # type: ignore[union-attr]
                 self._setback = self._setback or "the registration has ended"
-                await endpoint.server.close(PREPARE_TIMEOUT if leaving else _DRAIN_BEFORE_REGISTERING)
+                hurry = self._folder.kubelet != kubelet and not leaving
+                await endpoint.server.close(_DRAIN_FOR_A_FORMER_KUBELET if hurry else PREPARE_TIMEOUT)
 
     async def _dial(self) -> Client:
         folder, path = self._folder.path, self._folder.kubelet_socket
@@ -143,7 +144,8 @@ class DevicePluginFront:
             finally:
                 await stop(call)
         except RpcError as error:
-            raise _Setback(f"the kubelet did not take the registration: {error.detail}; trying again") from error
+            detail = error.detail.replace(request.endpoint, "<our socket>")  # Its name differs in each attempt.
+            raise _Setback(f"the kubelet did not take the registration: {detail}; trying again") from error
 
     async def _serve(self, endpoint: Endpoint, kubelet: object) -> str:
         def lost() -> str | None:
@@ -154,7 +156,7 @@ class DevicePluginFront:
         if why := lost():
             return why
         self._setback = None
-        log.info("registered with the kubelet: %s", summary(self._inventory.stock))  # type: ignore[arg-type]
+        log.info("registered with the kubelet: %s", self._listing.summary)
         with contextlib.closing(Siblings(self._signal.notify)) as siblings:
 
             def alone_again() -> bool:

@@ -1,5 +1,6 @@
 import logging
 
+from hardpoint.inventory.changes import summary
 from hardpoint.model.stock import Stock
 from hardpoint.support.log import Notices
 from hardpoint.wire.deviceplugin import ListTooLargeError, encode_list
@@ -11,6 +12,7 @@ class Listing:
     def __init__(self) -> None:
         self.encoded: bytes | None = None
         self.problem: str | None = None
+        self.summary = ""
         self._notices = Notices(logging.ERROR)
 
     def update(self, stock: Stock) -> None:
@@ -19,7 +21,7 @@ class Listing:
         except ListTooLargeError as error:
             self.problem = str(error)
         else:
-            self.problem = None
+            self.problem, self.summary = None, summary(stock)
             if encoded != self.encoded:
                 self.encoded = encoded
         self._notices.set([self.problem] if self.problem else [])
