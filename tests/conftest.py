@@ -81,3 +81,12 @@ def serve(spawn, folder, plugin_dir):
         return spawn(*HARDPOINT, "serve", "-c", path, "--plugin-dir", plugin_dir, *flags, env=env)
 
     return start
+
+
+@pytest.fixture
+def api_server(folder):
+    from tests.kit.api_server import ApiServer
+
+    server = ApiServer(folder)
+    yield server
+    server.close()

@@ -46,6 +46,7 @@ def test_without_pods_it_asks_for_one_of_each(attempt):
 
 def test_reads_workloads_lists_and_quantities(attempt):
     many = "lab.example/many"
+    big = pod(f"{{{many}: 1Ki, cpu: 500m}}")
     result = attempt(
         f"""
 kind: Service
@@ -57,7 +58,7 @@ spec: {{replicas: 2, template: {{spec: {pod()}}}}}
 ---
 kind: List
 items:
-  - {{kind: CronJob, metadata: {{name: cron}}, spec: {{jobTemplate: {{spec: {{template: {{spec: {pod(f"{{{many}: 1Ki, cpu: 500m}}")}}}}}}}}}}}
+  - {{kind: CronJob, metadata: {{name: cron}}, spec: {{jobTemplate: {{spec: {{template: {{spec: {big}}}}}}}}}}}
   - {{kind: Pod, metadata: {{name: cron}}, spec: {pod(f'{{{many}: "2000m"}}')}}}
 """,
         "--json",

@@ -163,7 +163,7 @@ def test_removal_answers_calls_in_flight_and_then_stops_the_plugin(peer, sdk):
             entered.set()
             finish.wait()
             events.append("answered")
-            return hp.Edits(env={"BIG": "x" * 1_000_000})
+            return hp.Edits(annotations={"BIG": "x" * 1_000_000})
 
         def on_stop(self):
             events.append("stopped")
@@ -176,7 +176,7 @@ def test_removal_answers_calls_in_flight_and_then_stops_the_plugin(peer, sdk):
         removal = pool.submit(sdk.remove, NAME)
         eventually(lambda: not client.path.exists())
         finish.set()
-        assert len(answer.result().envs["BIG"]) == 1_000_000
+        assert len(answer.result().annotations["BIG"]) == 1_000_000
         removal.result()
     assert events == ["answered", "stopped"]
     sdk.add(NAME, Shelf("b"))

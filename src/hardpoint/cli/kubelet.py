@@ -6,12 +6,12 @@ import sys
 from typing import Any
 
 from hardpoint.cli import output, pod_report
-from hardpoint.cli.options import start_logging
 from hardpoint.daemon.process import run_until_signalled
 from hardpoint.kubelet.events import Event
 from hardpoint.kubelet.manifests import Manifests
 from hardpoint.kubelet.node import Node, Places
 from hardpoint.kubelet.pods import PodSpec
+from hardpoint.support.flags import start_logging
 from hardpoint.support.log import log
 from hardpoint.support.waiting import forever
 

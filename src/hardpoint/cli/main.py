@@ -18,6 +18,7 @@ COMMANDS = {
     "serve": ("serve", "offer the devices of a config file to the kubelet"),
     "try": ("try_", "show what pods would get from a config, without a cluster"),
     "kubelet": ("kubelet", "run a stand-in kubelet for a plugin in any language"),
+    "compat": ("compat", "stand in for another device plugin, with that plugin's flags"),
 }
 
 
@@ -52,15 +53,19 @@ def _exit_despite_threads(status: int) -> None:
 
 
 def _parser(arguments: list[str]) -> argparse.ArgumentParser:
-    from hardpoint.cli.options import add_logging
+    from hardpoint.support.flags import add_logging
 
-    parser = argparse.ArgumentParser(prog="hardpoint", description="Give Kubernetes pods a node's devices.")
+    parser = argparse.ArgumentParser(
+        prog="hardpoint", description="Give Kubernetes pods a node's devices.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"hardpoint {__version__}")
     add_logging(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = next((argument for argument in arguments if argument in COMMANDS), None)
     for name, (module_name, summary) in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        command = commands.add_parser(
+            name, help=summary, description=summary[0].upper() + summary[1:] + ".", allow_abbrev=False
+        )
         if name == chosen:
             module = importlib.import_module(f"hardpoint.cli.{module_name}")
             module.add_arguments(command)

@@ -1,13 +1,10 @@
 import argparse
 
-from hardpoint.cli.options import add_serving, start_logging
 from hardpoint.config.load import load
-from hardpoint.daemon.daemon import Daemon
-from hardpoint.daemon.process import run_until_signalled
+from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
-from hardpoint.inventory.resource import Resource
+from hardpoint.support.flags import add_serving, start_logging
 from hardpoint.support.log import log
-from hardpoint.support.waiting import forever
 from hardpoint.version import __version__
 
 
@@ -18,23 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     start_logging(options)
-    settings = Settings.resolve(
-        plugin_dir=options.plugin_dir, kubelet_socket=options.kubelet_socket, listen=options.listen
-    )
-    resources = load(options.config)
-    log.info(
-        "hardpoint %s serves %d resource%s from %s",
-        __version__,
-        len(resources),
-        "s" * (len(resources) != 1),
-        options.config,
-    )
-    run_until_signalled(_serve(settings, resources))
+    settings = Settings.from_flags(options)
+    resources = load(options.config, host_root=settings.host_root)
+    log.info("hardpoint %s serves %s", __version__, options.config)
+    Program(settings, resources).run()
     return 0
-
-
-async def _serve(settings: Settings, resources: list[Resource]) -> None:
-    async with Daemon(settings) as daemon:
-        for resource in resources:
-            daemon.add(resource)
-        await forever()

@@ -4,7 +4,6 @@ import shutil
 from typing import Any
 
 from hardpoint.cli import device_report, output, pod_report
-from hardpoint.cli.options import add_json, start_logging
 from hardpoint.config.load import load, resources_in
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.process import run_until_signalled
@@ -16,6 +15,7 @@ from hardpoint.kubelet.node import Node, Places
 from hardpoint.kubelet.pods import ContainerSpec, PodSpec
 from hardpoint.linux.sockets import short_temporary_folder
 from hardpoint.model.errors import UsageError
+from hardpoint.support.flags import add_host_root, add_json, start_logging
 
 EXAMPLE = """\
 resources:
@@ -38,12 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "pods", nargs="*", metavar="POD.yaml", help="manifests, or - for stdin (default: a pod for each resource)"
     )
     pod_report.add_machine_arguments(parser)
+    add_host_root(parser)
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     start_logging(options, "warning")
-    resources = load(options.config) if options.config else resources_in(EXAMPLE, "the example")
+    resources = (
+        load(options.config, host_root=options.host_root) if options.config else resources_in(EXAMPLE, "the example")
+    )
     manifests = Manifests.from_files(options.pods)
     if options.pods and not manifests.pods:
         raise UsageError("; ".join([f"there is no pod in {', '.join(options.pods)}", *manifests.skipped[:5]]))

@@ -6,10 +6,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from hardpoint.documents.convert import Check
+from hardpoint.model.device import check_id
 from hardpoint.model.edits import check_permissions, check_variable_name
 from hardpoint.model.errors import UsageError
 from hardpoint.model.globs import PathGlob
-from hardpoint.model.names import LIST_LIMIT, LIST_REMEDY, MAX_IDS, check_resource_name
+from hardpoint.model.names import MAX_IDS, check_count, check_resource_name
+from hardpoint.model.quantity import mebibytes
 from hardpoint.model.template import Template
 
 
@@ -19,11 +21,6 @@ def at_least(least: float) -> Check:
             raise UsageError(f"it must be at least {least:g}, not {number}")
 
     return Check(check)
-
-
-def _fits_a_list(count: int) -> None:
-    if count > MAX_IDS:
-        raise UsageError(f"{count:,} IDs would pass {LIST_LIMIT}; {LIST_REMEDY}")
 
 
 def _path_template(text: str) -> None:
@@ -50,5 +47,8 @@ Glob = Annotated[str, Check(PathGlob.parse)]
 Text = Annotated[str, Check(Template.parse)]
 PathText = Annotated[str, Check(_path_template)]
 Permissions = Annotated[str, Meta(pattern="^[rwm]+$"), Check(check_permissions)]
-Slots = Annotated[int, Meta(ge=1, le=MAX_IDS), at_least(1), Check(_fits_a_list)]
+Slots = Annotated[int, Meta(ge=1, le=MAX_IDS), at_least(1), Check(check_count)]
 ClassReference = Annotated[str, Check(_class_reference)]
+Count = Annotated[int, Meta(ge=0, le=MAX_IDS), Check(check_count)]
+DeviceId = Annotated[str, Check(check_id)]
+Mebibytes = Annotated[str, Check(mebibytes)]

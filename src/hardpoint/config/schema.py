@@ -2,18 +2,14 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-import msgspec
-
 from hardpoint.config import scalars
+from hardpoint.config.source_specs import CounterSpec, FakeDevices, FakeSpec, Section, SgxSpec
 from hardpoint.documents.convert import KeyedError
 from hardpoint.model.errors import UsageError
+from hardpoint.sources.sgx import Kind
 
 T = TypeVar("T")
-SOURCES = ("paths", "python")
-
-
-class Section(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
-    pass
+SOURCES = ("paths", "counter", "fake", "sgx", "python")
 
 
 class MountSpec(Section, frozen=True):
@@ -24,6 +20,9 @@ class MountSpec(Section, frozen=True):
 
 class ResourceSpec(Section, frozen=True):
     paths: scalars.Glob | Annotated[list[scalars.Glob], scalars.NOT_EMPTY] | None = None
+    counter: CounterSpec | scalars.Count | None = None
+    fake: scalars.Count | FakeDevices | FakeSpec | None = None
+    sgx: SgxSpec | Kind | None = None
     python: scalars.ClassReference | None = None
     options: dict[str, Any] | None = None
     slots: scalars.Slots | None = None

@@ -72,6 +72,10 @@ class Daemon:
         await stop(task)
         log.info("%s: no longer served", name)
 
+    def register_again(self) -> None:
+        for served in self.served.values():
+            served.front.register_again()
+
     def problems(self) -> dict[str, str]:
         return {name: problem for name, served in self.served.items() if (problem := served.front.problem)}
 

@@ -5,6 +5,7 @@ from typing import Self
 
 from hardpoint.daemon import process
 from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.hooks import check_plugin
 from hardpoint.inventory.resource import Resource
@@ -13,7 +14,6 @@ from hardpoint.model.errors import UsageError
 from hardpoint.model.names import check_resource_name
 from hardpoint.model.plugin import Plugin
 from hardpoint.support import log_output
-from hardpoint.support.waiting import forever
 
 
 class Manager:
@@ -69,11 +69,7 @@ async def serve(
 ) -> None:
     """Serve plugins, by resource name, until cancelled. The options are `Manager`'s."""
     settings = Settings.resolve(plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen)
-    resources = resources_of(plugins)
-    async with Daemon(settings) as daemon:
-        for resource in resources:
-            daemon.add(resource)
-        await forever()
+    await Program(settings, resources_of(plugins)).serve()
 
 
 def run(

@@ -1,3 +1,4 @@
+import argparse
 import os
 from dataclasses import dataclass
 
@@ -12,6 +13,15 @@ class Settings:
     kubelet_socket: str
     listen: str | None
     host_root: str
+
+    @classmethod
+    def from_flags(cls, flags: argparse.Namespace) -> "Settings":
+        return cls.resolve(
+            plugin_dir=flags.plugin_dir,
+            kubelet_socket=flags.kubelet_socket,
+            listen=flags.listen,
+            host_root=flags.host_root,
+        )
 
     @classmethod
     def resolve(

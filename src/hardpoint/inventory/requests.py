@@ -8,7 +8,7 @@ from hardpoint.model import placement
 from hardpoint.model.device import Device
 from hardpoint.model.edits import Edits
 from hardpoint.model.errors import DeviceError
-from hardpoint.model.merge import merge, override
+from hardpoint.model.merge import merge, override, oversized_variables
 from hardpoint.model.plugin import Choice, Request
 from hardpoint.support.log import log
 
@@ -33,12 +33,15 @@ async def allocate(inventory: Inventory, request: Request) -> Edits:
     if inventory.resource.shared:
         parts.append(inventory.resource.shared())
     edits = merge(parts)
-    if not inventory.hooks.has("on_allocate"):
-        return edits
-    last_word = await inventory.hooks.call("on_allocate", request)
-    if last_word is not None and not isinstance(last_word, Edits):
-        raise HookError(f"on_allocate must return a hardpoint.Edits or None, not {type(last_word).__name__}")
-    return override(edits, last_word) if last_word else edits
+    if inventory.hooks.has("on_allocate"):
+        last_word = await inventory.hooks.call("on_allocate", request)
+        if last_word is not None and not isinstance(last_word, Edits):
+            raise HookError(f"on_allocate must return a hardpoint.Edits or None, not {type(last_word).__name__}")
+        edits = override(edits, last_word) if last_word else edits
+    if cut := oversized_variables(edits):
+        log.warning("cut %s to Linux's limit of 128 KiB for a variable, so that the container starts", ", ".join(cut))
+        edits = override(edits, Edits(env=cut))
+    return edits
 
 
 async def prepare(inventory: Inventory, request: Request) -> None:

@@ -13,9 +13,9 @@ from hardpoint.documents.node import Node
 from hardpoint.documents.parse import parse
 from hardpoint.documents.text import MIB, read_text
 from hardpoint.kubelet.pods import ContainerSpec, PodSpec, Role
-from hardpoint.kubelet.quantity import device_count
 from hardpoint.model.errors import UsageError
 from hardpoint.model.names import check_resource_name
+from hardpoint.model.quantity import device_count
 
 MAX_FILE_BYTES = 4 * MIB
 MAX_PODS = 1000

@@ -75,6 +75,19 @@ class Walk:
             return []
         return [match for name in sorted(names) if (match := pattern.fullmatch(name))]
 
+    def read(self, path: str) -> str | None:
+        """A short file of the kernel's, or None where it is absent or refuses to be read."""
+        try:
+            descriptor = os.open(self.local(path), os.O_RDONLY | os.O_NONBLOCK)
+        except (OSError, ValueError):
+            return None
+        try:
+            return os.read(descriptor, 4096).decode(errors="replace").replace("\0", "").strip()
+        except OSError:
+            return None
+        finally:
+            os.close(descriptor)
+
     def is_link(self, folder: str, name: str) -> bool:
         return os.path.islink(self.local(f"{folder}/{name}"))
 

@@ -8,8 +8,7 @@ from typing import Self
 from asyncinotify import Mask, Watch
 
 from hardpoint.linux.inotify import CONTENT, ENTRIES, Hub
-from hardpoint.linux.walk import Trail, trail_to
-from hardpoint.support.waiting import Signal, until_safety_tick
+from hardpoint.linux.walk import Trail
 
 POLL_INTERVAL = 0.25
 
@@ -17,8 +16,10 @@ POLL_INTERVAL = 0.25
 class Watcher:
     """Calls `changed` when an entry on the trail comes or goes. Polls where inotify cannot help."""
 
-    def __init__(self, changed: Callable[[], None]) -> None:
+    def __init__(self, changed: Callable[[], None], inspect: Callable[[str, Mask], None] | None = None) -> None:
+        """`inspect` sees each event's path and kind first."""
         self._changed = changed
+        self._inspect = inspect
         self._hub = Hub.acquire()
         self._trail = Trail()
         self._watches: dict[str, Watch] = {}
@@ -56,6 +57,10 @@ class Watcher:
         self._poll = asyncio.get_running_loop().call_later(POLL_INTERVAL, self._on_poll) if unwatched else None
         return raced or any(before.get(path) is not watch for path, watch in self._watches.items())
 
+    @property
+    def polling(self) -> bool:
+        return self._poll is not None
+
     def _on_poll(self) -> None:
         self._poll = asyncio.get_running_loop().call_later(POLL_INTERVAL, self._on_poll)
         self._changed()
@@ -68,39 +73,6 @@ class Watcher:
             or name in self._trail.names.get(path, ())
             or any(pattern.fullmatch(name) for pattern in self._trail.patterns.get(path, ()))
         ):
-            self._report(name, mask)
-
-    def _report(self, name: str | None, mask: Mask) -> None:
-        self._changed()
-
-
-class _FileWatcher(Watcher):
-    writing = False
-
-    def _report(self, name: str | None, mask: Mask) -> None:
-        self.writing = Mask.MODIFY in mask
-        self._changed()
-
-
-async def follow_file(path: str | os.PathLike[str], changed: Callable[[], None]) -> None:
-    """Call `changed` now, and whenever the file may have new content, however it is written."""
-    signal = Signal()
-    pending = False
-
-    def note() -> None:
-        nonlocal pending
-        pending = True
-        signal.notify()
-
-    with _FileWatcher(note) as watcher:
-        while True:
-            while watcher.follow(trail_to(os.fspath(path), content=True)):
-                pass
-            pending = False
-            changed()
-            await signal.until(lambda: pending, until_safety_tick())
-            for _ in range(20):  # A half-written file can be valid and wrong: let the writer close it, or pause.
-                pending = False
-                if not await signal.until(lambda: pending, 0.2 if watcher.writing else 0.005):
-                    break
-            watcher.writing = False
+            if self._inspect:
+                self._inspect(os.path.join(path, name or ""), mask)
+            self._changed()

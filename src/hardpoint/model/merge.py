@@ -6,12 +6,13 @@ from typing import TypeVar
 
 from hardpoint.model.edits import NO_EDITS, DeviceNode, Edits, Mount
 
+MAX_VARIABLE_BYTES = 128 * 1024  # Linux's limit, with the name.
 Entry = TypeVar("Entry", DeviceNode, Mount)
 
 
 def merge(parts: Sequence[Edits]) -> Edits:
     """Equal entries appear once, values are joined with commas, and a taken container path gets a number."""
-    parts = [part for part in parts if part is not NO_EDITS]
+    parts = list({id(part): part for part in parts if part is not NO_EDITS}.values())
     if not parts:
         return NO_EDITS
     if len(parts) == 1 and len(parts[0].nodes) + len(parts[0].mounts) + len(parts[0].cdi_devices) <= 1:
@@ -34,6 +35,17 @@ def override(base: Edits, last_word: Edits) -> Edits:
         annotations={**base.annotations, **last_word.annotations},
         cdi_devices=list(dict.fromkeys(base.cdi_devices + last_word.cdi_devices)),
     )
+
+
+def oversized_variables(edits: Edits) -> dict[str, str]:
+    """Variables that would stop a container from starting, each cut at the last comma that fits."""
+    cut = {}
+    for name, value in edits.env.items():
+        room = MAX_VARIABLE_BYTES - len(name.encode()) - len("=\0")
+        if len(value) * 4 > room and len(encoded := value.encode()) > room:
+            whole_items = encoded[: room + 1].rpartition(b",")[0]
+            cut[name] = (whole_items or encoded[:room]).decode(errors="ignore")
+    return cut
 
 
 def _joined(mappings: Iterable[Mapping[str, str]]) -> dict[str, str]:

@@ -51,6 +51,14 @@ def check_resource_name(name: object) -> str:
     return name
 
 
+def check_count(count: object) -> int:
+    if not isinstance(count, int) or isinstance(count, bool) or count < 0:
+        raise UsageError(f"a count must be a whole number, 0 or more, not {count!r}")
+    if count > MAX_IDS:
+        raise UsageError(f"{f'{count:,}':.40} IDs would pass {LIST_LIMIT}; {LIST_REMEDY}")
+    return count
+
+
 def digest(text: str, length: int = 8) -> str:
     import hashlib  # Costs memory that most daemons need not pay.
 

@@ -62,6 +62,10 @@ class Plugin:
         """Close what `on_start` opened."""
         return None
 
+    def on_register(self) -> MaybeAwaitable[None]:
+        """Hold back the registration with each new kubelet until this returns. It has no deadline."""
+        return None
+
     def on_allocate(self, request: Request) -> MaybeAwaitable[Edits | None]:
         """Return more edits, which win over the devices' own.
 

@@ -1,5 +1,5 @@
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import overload
 
 from hardpoint.model.device import Device
@@ -24,7 +24,11 @@ class Series(Sequence[Device]):
     def __getitem__(self, index: int | slice) -> Device | Sequence[Device]:
         if isinstance(index, slice):
             return [self[number] for number in range(self.length)[index]]
-        return replace(self.like, id=f"{self.prefix}{range(self.length)[index]}")
+        device = object.__new__(Device)  # What `like` holds is checked already, and a request can have 100,000 IDs.
+        for name in Device.__slots__:
+            object.__setattr__(device, name, getattr(self.like, name))
+        object.__setattr__(device, "id", f"{self.prefix}{range(self.length)[index]}")
+        return device
 
     def ids(self) -> Iterator[str]:
         return map(self.prefix.__add__, map(str, range(self.length)))

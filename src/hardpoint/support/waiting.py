@@ -70,6 +70,14 @@ async def stop(*tasks: "asyncio.Task[Any]") -> None:
             task.result()
 
 
+async def abandon(task: "asyncio.Task[Any]") -> None:
+    """Cancel a task and wait for it. Its error is not raised, so it cannot hide the caller's own cancellation."""
+    if task.cancel():
+        await asyncio.wait([task])
+    if not task.cancelled():
+        task.exception()
+
+
 @contextlib.asynccontextmanager
 async def running(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
     """Run jobs in the background for the length of a block."""

@@ -11,6 +11,7 @@ from grpclib.protocol import H2Protocol
 
 from hardpoint.linux import sockets
 from hardpoint.model.errors import describe
+from hardpoint.support.waiting import abandon
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
 
 
@@ -65,6 +66,15 @@ class Client:
 
     async def stream(self, method: Method[In, Out], request: In, receive: Callable[[Out], object]) -> None:
         """Pass each message to `receive`. Returns when the server ends the stream without an error."""
+        # grpclib cancels the calling task to report a broken stream, which can swallow a real cancellation.
+        task = asyncio.create_task(self._stream(method, request, receive))
+        try:
+            await asyncio.wait([task])
+        finally:
+            await abandon(task)
+        task.result()
+
+    async def _stream(self, method: Method[In, Out], request: In, receive: Callable[[Out], object]) -> None:
         with self._translated():
             async with self._channel.request(method.path, method.cardinality, method.request, method.response) as call:
                 await call.send_message(request, end=True)

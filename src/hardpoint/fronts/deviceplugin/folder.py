@@ -7,6 +7,8 @@ import re
 import zlib
 from collections.abc import Callable
 
+from asyncinotify import Mask
+
 from hardpoint.linux import sockets
 from hardpoint.linux.walk import Walk
 from hardpoint.linux.watch import Watcher
@@ -29,6 +31,7 @@ class PluginFolder:
         """Differs for each run of the kubelet; None while there is no socket."""
         self.listeners: set[Callable[[], None]] = set()
         self._sockets: dict[str, list[str]] = {}
+        self._newest: dict[str, str] = {}
         self._signal = Signal()
         self._stale = False
         self._seen_a_kubelet = self.kubelet is not None
@@ -38,7 +41,12 @@ class PluginFolder:
         end = f"{_tag(resource)}-{os.urandom(3).hex()}.sock"
         room = sockets.MAX_PATH_BYTES - max(len(os.fsencode(self.path)), len(PLUGIN_DIR)) - len(f"/hp--{end}")
         readable = resource.partition("/")[2][: max(room, 0)]
-        return os.path.join(self.path, f"hp-{readable}-{end}" if readable else f"hp-{end}")
+        name = self._newest[_tag(resource)] = f"hp-{readable}-{end}" if readable else f"hp-{end}"
+        return os.path.join(self.path, name)
+
+    def newest_socket(self, resource: str) -> str:
+        """The last one that anyone made for the resource since we first did. It may be gone."""
+        return os.path.join(self.path, self._newest[_tag(resource)])
 
     def sockets_of(self, resource: str) -> list[str]:
         return self._sockets.get(_tag(resource), [])
@@ -50,7 +58,7 @@ class PluginFolder:
                     os.unlink(path)
 
     async def run(self) -> None:
-        with Watcher(self._changed) as watcher:
+        with Watcher(self._changed, self._on_event) as watcher:
             while True:
                 self._stale = False
                 while self._look(watcher):
@@ -59,6 +67,11 @@ class PluginFolder:
                     listener()
                 await asyncio.sleep(0)
                 await self._signal.until(lambda: self._stale, until_safety_tick())
+
+    def _on_event(self, path: str, mask: Mask) -> None:
+        match = _OUR_SOCKETS.fullmatch(os.path.basename(path))
+        if match and Mask.CREATE in mask and match[1] in self._newest:
+            self._newest[match[1]] = match[0]
 
     def _changed(self) -> None:
         self._stale = True

@@ -13,7 +13,7 @@ from hardpoint.inventory.inventory import Inventory
 from hardpoint.linux import sockets
 from hardpoint.model.errors import Error
 from hardpoint.support.log import Notices, log
-from hardpoint.support.waiting import Backoff, Signal, stop
+from hardpoint.support.waiting import Backoff, Signal, abandon, running
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.client import Client
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
@@ -43,6 +43,9 @@ class DevicePluginFront:
         self._notices = Notices()
         self._setback: str | None = "not registered yet"
         self._wanted = options_of(inventory)
+        self._asked_again = False
+        self._gate_open = False
+        self._registered_with: object = None
 
     @property
     def problem(self) -> str | None:
@@ -62,6 +65,10 @@ class DevicePluginFront:
             self._folder.listeners.discard(self._signal.notify)
             self._inventory.listeners.remove(self._stock_changed)
 
+    def register_again(self) -> None:
+        self._asked_again = True
+        self._signal.notify()
+
     def _stock_changed(self) -> None:
         if self._inventory.stock is not None:
             self._listing.update(self._inventory.stock)
@@ -72,6 +79,7 @@ class DevicePluginFront:
     async def _stay_registered(self) -> None:
         backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
         while True:
+            await self._pass_gate()
             kubelet, began = self._folder.kubelet, self._loop.time()
             try:
                 self._setback = await self._session(kubelet)
@@ -92,8 +100,41 @@ class DevicePluginFront:
             ):
                 backoff.reset()
 
+    async def _pass_gate(self) -> None:
+        """Wait for the plugin's `on_register`, once for each kubelet."""
+        if self._registered_with not in (None, self._folder.kubelet):
+            self._gate_open, self._registered_with = False, None
+        if self._gate_open or not self._inventory.hooks.has("on_register"):
+            return
+        self._setback = "the plugin holds its registration back"
+        backoff = Backoff(0.1, _LONGEST_RETRY)
+        async with running(self._serve_unregistered()):
+            while not self._gate_open:
+                try:
+                    await self._inventory.hooks.call_without_deadline("on_register")
+                    self._gate_open = True
+                except Error as error:
+                    self._notices.set([f"{error}; trying again"])
+                    await asyncio.sleep(backoff.next())
+
+    async def _serve_unregistered(self) -> None:
+        self._folder.remove_dead_sockets(self._name)
+        while True:
+            try:
+                server = (await self._listen()).server
+            except _Setback as setback:
+                self._notices.set([str(setback)])
+                await asyncio.sleep(_SETTLED)
+                continue
+            try:
+                await self._signal.until(lambda: not server.reachable)
+            finally:
+                await server.close()
+            await asyncio.sleep(_SIBLING_GRACE)
+
     async def _session(self, kubelet: object) -> str:
         """Register, serve for as long as that holds, and return why it no longer does."""
+        self._asked_again = False
         self._folder.remove_dead_sockets(self._name)
         with await self._dial() as client:
             endpoint = await self._listen()
@@ -139,10 +180,12 @@ class DevicePluginFront:
         call = asyncio.create_task(client.call(api.REGISTER, request, REGISTER_TIMEOUT))
         call.add_done_callback(lambda _: self._signal.notify())
         try:
-            try:
-                await self._signal.until(lambda: call.done() or self._lost(endpoint, kubelet))
-            finally:
-                await stop(call)
+            await self._signal.until(lambda: call.done() or self._lost(endpoint, kubelet))
+        finally:
+            await abandon(call)
+        try:
+            if not call.cancelled():
+                call.result()
         except RpcError as error:
             detail = error.detail.replace(request.endpoint, "<our socket>")  # Its name differs in each attempt.
             raise _Setback(f"the kubelet did not take the registration: {detail}; trying again") from error
@@ -155,12 +198,14 @@ class DevicePluginFront:
             raise _Setback("the kubelet took the registration but does not read the list; trying again")
         if why := lost():
             return why
-        self._setback = None
+        self._setback, self._registered_with = None, kubelet
         log.info("registered with the kubelet: %s", self._listing.summary)
         with contextlib.closing(Siblings(self._signal.notify)) as siblings:
 
             def alone_again() -> bool:
                 siblings.meet(path for path in self._folder.sockets_of(self._name) if path != endpoint.server.path)
+                if (newest := self._folder.newest_socket(self._name)) != endpoint.server.path:
+                    siblings.expect(newest)
                 return siblings.all_left
 
             while True:
@@ -179,4 +224,4 @@ class DevicePluginFront:
             getattr(self._wanted, f.name) > getattr(endpoint.options, f.name) for f in self._wanted.DESCRIPTOR.fields
         ):
             return "the resource now needs calls that it did not announce"
-        return endpoint.ended
+        return "a signal asks for it" if self._asked_again else endpoint.ended

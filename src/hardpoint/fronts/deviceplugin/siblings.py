@@ -30,6 +30,11 @@ class Siblings:
                     self._connections[path] = sockets.connect(path)
                     self._loop.add_reader(self._connections[path], self._read, path)
 
+    def expect(self, path: str) -> None:
+        """This one came after us, so it counts even if it has left before we could meet."""
+        self.meet([path])
+        self._any_left |= path not in self._connections
+
     def close(self) -> None:
         for path in list(self._connections):
             self._drop(path)

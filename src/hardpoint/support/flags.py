@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
+import os
 
 from hardpoint.model.names import PLUGIN_DIR
 from hardpoint.support import log_output
@@ -25,6 +26,23 @@ def add_serving(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--listen", metavar="HOST:PORT", help="serve /healthz and /readyz (default: no port)")
     parser.add_argument("--plugin-dir", metavar="DIR", help=f"default: $HARDPOINT_PLUGIN_DIR, else {PLUGIN_DIR}")
     parser.add_argument("--kubelet-socket", metavar="PATH", help="default: kubelet.sock in the plugin folder")
+    add_host_root(parser)
+
+
+def add_host_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--host-root",
+        metavar="DIR",
+        type=_folder,
+        default=os.environ.get("HARDPOINT_HOST_ROOT") or "/",
+        help="where the host's /dev and /sys are mounted (default: $HARDPOINT_HOST_ROOT, else /)",
+    )
+
+
+def _folder(path: str) -> str:
+    if not os.path.isdir(path):
+        raise argparse.ArgumentTypeError(f"{path} is not a folder")
+    return os.path.abspath(path)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,30 @@
+import argparse
+import importlib
+import sys
+
+from hardpoint.compat.flags import ExitError
+from hardpoint.support.log import printable
+
+NAMES = ("topology-sample", "kubernetes-sample", "azure-nic", "alibaba-sgx")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", choices=NAMES, help=", ".join(NAMES))
+    flags = parser.add_argument(
+        "flags", nargs=argparse.REMAINDER, help="the original's flags; see `compat NAME --help`"
+    )
+    flags.required = False
+
+
+def run(options: argparse.Namespace) -> int:
+    module = importlib.import_module(f"hardpoint.compat.{options.name.replace('-', '_')}")
+    ours = [
+        f"--{key.replace('_', '-')}={getattr(options, key)}" for key in ("log_level", "log_format") if key in options
+    ]
+    try:
+        if program := module.translate([*ours, *options.flags]):
+            program.run()
+    except ExitError as error:
+        print(f"{error.prefix}: {printable(str(error))}", file=sys.stderr)
+        return error.status
+    return 0

@@ -1,0 +1,1 @@
+"""Other plugins' flags and files, translated into plugins of ours."""

@@ -1,0 +1,50 @@
+"""Command lines as Go's flag packages read them."""
+
+import argparse
+from collections.abc import Sequence
+
+from hardpoint.model.errors import Error
+from hardpoint.support.flags import add_logging, add_serving
+from hardpoint.version import __version__
+
+
+class ExitError(Error):
+    """A failure with the exit status that the original program has for it."""
+
+    def __init__(self, status: int, message: str, prefix: str = "hardpoint") -> None:
+        super().__init__(message)
+        self.prefix = prefix
+        self.status = status
+
+
+def go_bool(text: str) -> bool:
+    if text.lower() not in ("1", "t", "true", "0", "f", "false"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+    return text.lower() in ("1", "t", "true")
+
+
+class GoFlags(argparse.ArgumentParser):
+    """Long flags take one dash or two, and a switch is `--flag` or `--flag=false`. `serve`'s flags are included."""
+
+    def __init__(self, name: str, description: str) -> None:
+        super().__init__(
+            f"hardpoint compat {name}", description=description, allow_abbrev=False, conflict_handler="resolve"
+        )
+        self._switches: set[str] = set()
+        add_serving(self)
+        add_logging(self)
+        self.add_argument("--version", action="version", version=f"hardpoint {__version__}")
+
+    def add_switch(self, name: str, help: str, default: bool | None = False) -> None:
+        self._switches.add(name)
+        self.add_argument(name, type=go_bool, default=default, metavar="BOOL", help=help)
+
+    def read(self, arguments: Sequence[str], *, ignore_unknown: bool = False) -> argparse.Namespace:
+        doubled = [
+            f"-{word}" if f"-{word}".partition("=")[0] in self._option_string_actions and len(word) > 2 else word
+            for word in arguments
+        ]
+        options, rest = self.parse_known_args([f"{word}=true" if word in self._switches else word for word in doubled])
+        if not ignore_unknown and (unknown := [word for word in rest if word.startswith("-") and word != "--"]):
+            self.error(f"unknown flag: {unknown[0]}")
+        return options

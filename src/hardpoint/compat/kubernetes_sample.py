@@ -1,0 +1,74 @@
+"""The sample plugin of Kubernetes' own end-to-end tests."""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from hardpoint.compat.flags import ExitError, GoFlags
+from hardpoint.daemon.process import STOP_SIGNALS
+from hardpoint.daemon.program import Program
+from hardpoint.daemon.settings import Settings
+from hardpoint.inventory.resource import Resource
+from hardpoint.linux.follow import follow_deletions
+from hardpoint.model.device import Device
+from hardpoint.model.edits import Edits, Mount
+from hardpoint.model.plugin import Request
+from hardpoint.sources.fake import Fake
+from hardpoint.support.flags import start_logging
+from hardpoint.support.log import log
+from hardpoint.support.waiting import running
+
+NAME = "example.com/resource"
+IDS = ("Dev-1", "Dev-2")
+_PANIC = 2
+
+
+class _Samples(Fake):
+    def on_allocate(self, request: Request) -> Edits:
+        paths = [f"/tmp/{device.id}" for device in request.devices]
+        for path in paths:
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            elif os.path.lexists(path):
+                os.unlink(path)
+            open(path, "x").close()  # "x" follows no link that someone plants in between.
+        return Edits(mounts=map(Mount, paths))
+
+
+class _GatedSamples(_Samples):
+    def __init__(self, devices: list[Device], control_file: str) -> None:
+        super().__init__(devices)
+        self._control_file = control_file
+        self._deleted = asyncio.Event()
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        async with running(follow_deletions(self._control_file, self._deleted.set)):
+            await super().watch(changed)
+
+    async def on_register(self) -> None:
+        log.info("serving, and waiting with the registration until %s is deleted", self._control_file)
+        await self._deleted.wait()
+        self._deleted.clear()
+
+
+def translate(arguments: Sequence[str]) -> Program:
+    flags = GoFlags(
+        "kubernetes-sample",
+        "Stands in for Kubernetes' sample device plugin. Reads PLUGIN_SOCK_DIR and REGISTER_CONTROL_FILE.",
+    )
+    options = flags.read(arguments, ignore_unknown=True)
+    start_logging(options)
+    settings = Settings.from_flags(options)
+    if not options.plugin_dir and (folder := os.environ.get("PLUGIN_SOCK_DIR")):
+        settings = replace(settings, plugin_dir=folder)
+    devices = [Device(id) for id in IDS]
+    plugin = _Samples(devices)
+    if control_file := os.environ.get("REGISTER_CONTROL_FILE"):
+        control_file = os.path.abspath(control_file)
+        if not os.path.isdir(os.path.dirname(control_file)):
+            raise ExitError(_PANIC, f"REGISTER_CONTROL_FILE is {control_file}, but its folder does not exist")
+        plugin = _GatedSamples(devices, control_file)
+    return Program(settings, [Resource(NAME, plugin)], stop_signals=(*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT))

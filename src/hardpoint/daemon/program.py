@@ -1,0 +1,38 @@
+"""A daemon as a whole process."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.process import STOP_SIGNALS, run_until_signalled
+from hardpoint.daemon.settings import Settings
+from hardpoint.inventory.resource import Resource
+from hardpoint.support.waiting import forever
+
+Job = Callable[[Daemon], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True)
+class Program:
+    settings: Settings
+    resources: Sequence[Resource]
+    job: Job | None = None
+    """Runs beside the resources. If it fails, the program does."""
+    stop_signals: Sequence[signal.Signals] = STOP_SIGNALS
+    on_hangup: Callable[[Daemon], None] | None = None
+
+    def run(self) -> None:
+        run_until_signalled(self.serve(), self.stop_signals)
+
+    async def serve(self) -> None:
+        async with Daemon(self.settings) as daemon:
+            if self.on_hangup:
+                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.on_hangup, daemon)
+            for resource in self.resources:
+                daemon.add(resource)
+            if self.job:
+                await self.job(daemon)
+            await forever()

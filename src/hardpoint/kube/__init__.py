@@ -1,0 +1,1 @@
+"""The Kubernetes API, for those parts that need the extra `dra`."""

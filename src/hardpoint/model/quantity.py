@@ -1,0 +1,40 @@
+"""Kubernetes' way to write amounts."""
+
+import re
+
+from hardpoint.model.errors import UsageError
+
+_QUANTITY = re.compile(
+    r"\+?(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{0,30}))?(?:[eE]([-+]?[0-9]{1,2})|([KMGTPE]i|[mkMGTPE]))?"
+)
+_POWERS_OF_TEN = {"m": -3, **{letter: 3 * power for power, letter in enumerate("kMGTPE", 1)}}
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+
+
+def _whole(text: str) -> int | None:
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        return None
+    fraction = match[2] or ""
+    exponent = int(match[3] or 0) + _POWERS_OF_TEN.get(match[4], 0) - len(fraction)
+    value, rest = divmod(
+        int(match[1] + fraction) * _BINARY.get(match[4], 1) * 10 ** max(exponent, 0), 10 ** max(-exponent, 0)
+    )
+    return None if rest else int(value)
+
+
+def device_count(text: str) -> int:
+    """2, "2", 2000m and 1Ki are all whole numbers."""
+    count = _whole(text.strip())
+    if count is None:
+        raise UsageError(f"{text!r:.60} is not a whole number of devices, 0 or more")
+    return count
+
+
+def mebibytes(text: str) -> int:
+    """A bare number is already in MiB."""
+    text = text.replace(" ", "").removesuffix("B")
+    size = _whole(text if text.endswith("i") else f"{text}Mi")
+    if not size or size % 2**20:
+        raise UsageError(f"{text!r:.60} is not a whole number of MiB; write it as 512, 512Mi or 64Gi")
+    return size // 2**20

@@ -1,0 +1,61 @@
+"""Hardware that a test cluster lacks."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from hardpoint.linux.walk import Walk
+from hardpoint.model import values
+from hardpoint.model.device import Device
+from hardpoint.model.edits import StrPath
+from hardpoint.model.errors import UsageError
+from hardpoint.model.names import check_count
+from hardpoint.model.series import Series
+from hardpoint.sources.fake_file import read_devices
+from hardpoint.sources.settable import SettableSource
+
+_ANY_NAME = re.compile(".+", re.DOTALL)
+
+
+class Fake(SettableSource):
+    """A number of devices (`Dev-0`, `Dev-1`, …), a list of them, or those that `file` lists for this host.
+
+    A device is Unhealthy while a file with its ID as the name exists in the folder `faults`.
+    """
+
+    def __init__(
+        self, devices: int | Iterable[Device] = 0, *, file: StrPath | None = None, faults: StrPath | None = None
+    ) -> None:
+        super().__init__(file)
+        self._faults = os.path.abspath(faults) if faults else None
+        self._flipped: dict[str, bool] = {}
+        self._devices: Sequence[Device]
+        if file:
+            self._devices = read_devices(os.fspath(file))
+        elif isinstance(devices, int):
+            self._devices = Series("Dev-", check_count(devices), Device("Dev-0"))
+        else:
+            self._devices = values.tuple_of(devices, Device, "Fake devices")
+
+    def set_healthy(self, id: str, healthy: bool) -> None:
+        """Flip a device, from any thread."""
+        if not any(device.id == id for device in self._devices):
+            raise UsageError(f"there is no fake device {id!r}")
+        self._flipped = {**self._flipped, id: healthy}
+        self._changed()
+
+    def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+        if self._file:
+            try:
+                self._devices = read_devices(os.fspath(self._file))
+            except UsageError as error:
+                notes.append(f"{error}; keeping the last devices")
+        reasons = {id: "" if healthy else "set_healthy() turned it off" for id, healthy in self._flipped.items()}
+        if self._faults and (folder := walk.resolve(self._faults)):
+            reasons |= {match[0]: f"{self._faults}/{match[0]} exists" for match in walk.list(folder.path, _ANY_NAME)}
+        if not reasons:
+            return self._devices
+        return [
+            replace(d, healthy=not reasons[d.id], reason=reasons[d.id]) if d.id in reasons else d for d in self._devices
+        ]

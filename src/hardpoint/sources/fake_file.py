@@ -1,0 +1,46 @@
+"""Fake devices by host, in the format of the topology sample plugin."""
+
+import os
+
+import msgspec
+
+from hardpoint.documents.convert import convert
+from hardpoint.documents.parse import parse
+from hardpoint.documents.text import read_text
+from hardpoint.model.device import Device
+from hardpoint.model.errors import UsageError
+
+
+class _Entry(msgspec.Struct):
+    id: str = ""
+    healthy: bool = False
+    numanode: int = 0
+
+
+def read_devices(path: str) -> list[Device]:
+    host = os.uname().nodename
+    documents = parse(read_text(path, regular_only=True), path)
+    by_host = documents[0].get("devices") if documents else None
+    if by_host is None or not isinstance(by_host.value, dict):
+        raise UsageError(f"{path}: it needs the key 'devices', with a list for each host name or for '*'")
+    key = host if host in by_host.value else "*"
+    if key not in by_host.value:
+        raise by_host.error(f"devices has no entry for this host, {host!r}, and none for '*'")
+    listed, where = by_host.value[key], f"devices.{key}"
+    entries = convert(listed, list[_Entry], where, ignore_unknown=True)
+    if not isinstance(listed.value, list) or not entries:
+        raise by_host.error(f"{where}: the list is empty", key=key)
+    devices: dict[str, Device] = {}
+    for node, entry in zip(listed.value, entries, strict=True):
+        try:
+            if entry.id in devices:
+                raise UsageError(f"the ID {entry.id!r} is repeated")
+            devices[entry.id] = Device(
+                entry.id,
+                healthy=entry.healthy,
+                reason="" if entry.healthy else f"{path} does not say `healthy: true`",
+                numa_nodes=[] if entry.numanode == -1 else [entry.numanode],
+            )
+        except UsageError as error:
+            raise node.error(f"{where}: {error}") from None
+    return list(devices.values())

@@ -1,0 +1,98 @@
+"""Intel SGX: enclave memory by the MiB, or the enclave and provisioning nodes."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from hardpoint.linux.walk import Walk
+from hardpoint.model.device import Device
+from hardpoint.model.edits import DeviceNode, Edits, Mount, StrPath
+from hardpoint.model.errors import UsageError
+from hardpoint.model.names import check_count
+from hardpoint.model.plugin import Request
+from hardpoint.model.series import Series
+from hardpoint.sources.host import HostSource
+
+Kind = Literal["epc", "enclave", "provision"]
+DEFAULT_COUNT = 110  # A node's usual limit of pods, as in Intel's plugin.
+ENCLAVE, PROVISION = "/dev/sgx_enclave", "/dev/sgx_provision"
+_HELPER = "/dev/gsgx"  # Graphene's module, of no use without a driver.
+_NODES = ("/dev/isgx", "/dev/sgx", _HELPER, ENCLAVE, PROVISION)
+_ALIASES = {ENCLAVE: "/dev/sgx/enclave", PROVISION: "/dev/sgx/provision"}
+_AESM = "/var/run/aesmd"
+_NUMA_NODE = re.compile("node[0-9]+")
+_NO_DRIVER = f"the SGX driver is not loaded: none of {', '.join(node for node in _NODES if node != _HELPER)} exists"
+
+
+class Sgx(HostSource):
+    """`epc` offers one ID for each `unit` MiB of enclave memory; the other kinds offer `count` IDs of one node.
+
+    `size` is the enclave memory in MiB, for kernels that do not report it.
+    """
+
+    def __init__(
+        self,
+        kind: Kind = "epc",
+        *,
+        unit: int = 1,
+        size: int | None = None,
+        count: int = DEFAULT_COUNT,
+        aesm: bool = False,
+        host_root: StrPath = "/",
+    ) -> None:
+        super().__init__(host_root)
+        if kind not in get_args(Kind):
+            raise UsageError(f"the kind of an SGX resource is one of {', '.join(get_args(Kind))}, not {kind!r}")
+        if unit < 1 or (size is not None and size < unit):
+            raise UsageError(f"the unit must be at least 1 MiB and no larger than the size, not {unit} and {size}")
+        self._kind, self._unit, self._size, self._aesm = kind, unit, size, aesm
+        self._count = check_count(count)
+        self._listed = 0
+
+    async def on_allocate(self, request: Request) -> Edits | None:
+        return Edits(env={"SGX_VISIBLE_DEVICES": ",".join(request.ids)}) if self._kind == "epc" else None
+
+    def why_unusable(self) -> str | None:
+        """What this machine lacks, if anything."""
+        notes: list[str] = []
+        self._offer(Walk(self._root), notes)
+        return notes[0] if notes else None
+
+    def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+        count, nodes = self._offer(walk, notes)
+        reason = notes[0] if notes else ""
+        self._listed = count or self._listed  # What was offered once stays, as Unhealthy.
+        mounts = [Mount(_AESM, read_only=True)] if self._aesm and walk.resolve(_AESM) else []
+        if self._aesm and not mounts:
+            notes.append(f"{_AESM} does not exist, so containers go without the AESM socket")
+        like = Device("0", edits=Edits(nodes, mounts), healthy=not reason, reason=reason)
+        return Series("" if self._kind == "epc" else f"sgx-{self._kind}-", self._listed, like)
+
+    def _offer(self, walk: Walk, notes: list[str]) -> tuple[int, list[DeviceNode]]:
+        present = [path for path in _NODES if (found := walk.resolve(path)) and not found.is_folder]
+        if self._kind != "epc":
+            if ENCLAVE not in present or PROVISION not in present:
+                notes.append(f"this machine offers no SGX: it needs both {ENCLAVE} and {PROVISION}")
+                return 0, []
+            return self._count, [DeviceNode(ENCLAVE if self._kind == "enclave" else PROVISION)]
+        size = self._size or _reported_bytes(walk) // 2**20
+        if not set(present) - {_HELPER}:
+            notes.append(_NO_DRIVER if size or self._listed else f"this machine has no SGX, or {_NO_DRIVER}")
+        elif not size:
+            notes.append(
+                "the kernel does not report the size of SGX's EPC, which takes Linux 5.17 and its own driver; "
+                "give it in MiB with the key `size`, or the flag --epc-size"
+            )
+        elif size < self._unit:
+            notes.append(f"the EPC has {size} MiB, less than one unit of {self._unit} MiB")
+        aliases = [DeviceNode(path, container_path=alias) for path, alias in _ALIASES.items() if path in present]
+        return size // self._unit, [*map(DeviceNode, present), *aliases]
+
+
+def _reported_bytes(walk: Walk) -> int:
+    folder = walk.resolve("/sys/devices/system/node")
+    total = 0
+    for match in walk.list(folder.path, _NUMA_NODE) if folder else ():
+        text = walk.read(f"/sys/devices/system/node/{match[0]}/x86/sgx_total_bytes") or ""
+        total += int(text) if text.isascii() and text.isdigit() else 0
+    return total
