@@ -54,7 +54,7 @@ def test_azure_nic_follows_a_real_node_info(node):
     node.run("kubectl", "label", "node", "realnode", "kubernetes.azure.com/podnetwork-multi-tenancy-enabled=true")
     info = {"apiVersion": f"{group}/v1alpha1", "kind": "NodeInfo", "metadata": {"name": "realnode"}}
     node.api("POST", infos, {**info, "status": {"deviceInfos": [{"deviceType": nic}]}})
-    assert node.output({nic: 1}, "grep -a -o 'NIC-0=NIC-.' /proc/$$/environ; true") == "NIC-0=NIC-0"
+    assert node.output({nic: 1}, "grep -a -o 'NIC-0=NIC-.' /proc/1/environ; true") == "NIC-0=NIC-0"
     more = {"status": {"deviceInfos": [{"deviceType": nic}] * 3}}
     node.api("PATCH", f"{infos}/realnode", more, "application/merge-patch+json")
     node.offers(nic, 3)

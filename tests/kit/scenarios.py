@@ -285,11 +285,13 @@ def a_damaged_checkpoint_leaves_stale_counts(w):
 
 
 @scenario(alone=True)
-def a_lost_checkpoint_kills_pods_of_absent_plugins(w):
+def a_lost_checkpoint_kills_pods_of_a_resource_at_zero(w):
     plugin = w.plugin(["a"])
     assert w.admit(1) == RUNNING
     plugin.stop()
     w.offers(1, 0)
+    w.restart()
+    w.offers(0, 0)
     w.restart(while_stopped=(w.plugin_dir / "kubelet_internal_checkpoint").unlink)
     eventually(lambda: w.state(w.last)[0] != RUNNING, 40)
     assert w.verdict(w.last) == f"OutOf{w.resource()}"

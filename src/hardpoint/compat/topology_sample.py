@@ -22,16 +22,15 @@ _FATAL = 255
 
 
 class _Samples(Fake):
-    resource = ""
-
     async def on_allocate(self, request: Request) -> Edits:
         env = {}
         for device in request.devices:
             numa_node = str(device.numa_nodes[0] if device.numa_nodes else -1)
-            env["_SAMPLE_DEVICE_RESOURCE"] = self.resource
+            env["_SAMPLE_DEVICE_RESOURCE"] = request.resource
             env["_SAMPLE_DEVICE_ASSIGNED"] = device.id
             env["_SAMPLE_DEVICE_NUMA_LOCALITY"] = numa_node
-            env[f"{self.resource}_{device.id}".replace(".", "").replace("/", "").upper()] = numa_node
+            name = f"{request.resource}_{device.id}".replace(".", "").replace("/", "")
+            env["".join(c.upper() if len(c.upper()) == 1 else c for c in name)] = numa_node  # Go keeps ß as it is.
         return Edits(nodes=[DeviceNode("/dev/null")], env=env)
 
 
@@ -45,10 +44,10 @@ def translate(arguments: Sequence[str]) -> Program | None:
         "-G", "--generate", type=int, metavar="N", help="generate devices (default: $DEVICE_GENERATE_COUNT)"
     )
     flags.add_argument("-v", "--v", help=argparse.SUPPRESS)
-    for name in _KLOG_SWITCHES:
-        flags.add_switch(f"--{name}", argparse.SUPPRESS)
-    for name in _KLOG_VALUES:
-        flags.add_argument(f"--{name}", help=argparse.SUPPRESS)
+    for flag in _KLOG_SWITCHES:
+        flags.add_switch(f"--{flag}", argparse.SUPPRESS)
+    for flag in _KLOG_VALUES:
+        flags.add_argument(f"--{flag}", help=argparse.SUPPRESS)
     options = flags.read(arguments)
     start_logging(options)
     name: str = options.resource or os.environ.get("DEVICE_RESOURCE_NAME", "")
@@ -59,7 +58,6 @@ def translate(arguments: Sequence[str]) -> Program | None:
         plugin = _plugin(check_resource_name(name), options)
     except UsageError as error:
         raise ExitError(_FATAL, str(error)) from None
-    plugin.resource = name
     return Program(Settings.from_flags(options), [Resource(name, plugin)])
 
 

@@ -15,7 +15,7 @@ from hardpoint.documents.node import Node, suggestion
 from hardpoint.model.errors import UsageError
 
 T = TypeVar("T")
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def look_up(inventory: Inventory, ids: Sequence[str], *, healthy_only: bool = Tr
         if healthy_only and not device.healthy:
             raise DeviceError(f"device {id!r} of {name} is unhealthy" + (f": {device.reason}" if device.reason else ""))
         devices[device.id] = device
-    return Request(tuple(devices.values()), tuple(ids))
+    return Request(tuple(devices.values()), tuple(ids), name)
 
 
 async def allocate(inventory: Inventory, request: Request) -> Edits:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from hardpoint.kubelet import checkpoint
 from hardpoint.kubelet.admission import Admission, Machine
 from hardpoint.kubelet.events import Event
 from hardpoint.kubelet.manager import DeviceManager
@@ -75,8 +74,6 @@ class Node:
         try:
             self._prepare_folders()
             manager = self._manager = DeviceManager(places.plugin_dir, self._report)
-            if not os.path.exists(os.path.join(places.plugin_dir, checkpoint.NAME)):
-                self._known_capacity = dict.fromkeys(self._known_capacity, 0)
             self._known_capacity = self.capacity()
             registrar = Registrar(manager, places.plugin_dir, self._report)
             registration = Server(places.kubelet_socket)

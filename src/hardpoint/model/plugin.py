@@ -18,6 +18,7 @@ class Request:
 
     devices: tuple[Device, ...]
     ids: tuple[str, ...]
+    resource: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,14 @@ from hardpoint.model.errors import UsageError
 class _Entry(msgspec.Struct):
     id: str = ""
     healthy: bool = False
-    numanode: int = 0
+    numanode: str = "0"
+
+
+def _yaml_number(text: str) -> int:
+    try:
+        return int(text, 8 if text.isdigit() and text.startswith("0") else 0)
+    except ValueError:
+        raise UsageError(f"numanode must be a whole number, not {text!r:.40}") from None
 
 
 def read_devices(path: str) -> list[Device]:
@@ -39,7 +46,7 @@ def read_devices(path: str) -> list[Device]:
                 entry.id,
                 healthy=entry.healthy,
                 reason="" if entry.healthy else f"{path} does not say `healthy: true`",
-                numa_nodes=[] if entry.numanode == -1 else [entry.numanode],
+                numa_nodes=[number for number in [_yaml_number(entry.numanode)] if number != -1],
             )
         except UsageError as error:
             raise node.error(f"{where}: {error}") from None
