@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: try test lint e2e proto clean
+.PHONY: try test lint e2e hardware proto clean
 
 try: $(READY)
 	$(BIN)/hardpoint try
@@ -20,6 +20,9 @@ lint: $(READY)
 
 e2e: $(READY)
 	$(BIN)/pytest -q tests/e2e
+
+hardware: $(READY)
+	tools/hwvm run $(BIN)/pytest -q -p no:cacheprovider tests/hardware
 
 proto: $(READY)
 	$(BIN)/python tools/generate_wire.py

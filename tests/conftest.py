@@ -25,6 +25,19 @@ def folder():
     shutil.rmtree(path)
 
 
+@pytest.fixture(autouse=True)
+def private_host_folders(folder, monkeypatch):
+    monkeypatch.setenv("HARDPOINT_RUN_DIR", str(folder / "run"))
+    monkeypatch.setenv("HARDPOINT_CDI_DIR", str(folder / "cdi"))
+
+
+@pytest.fixture
+def host(folder):
+    from tests.kit.host import Host
+
+    return Host(folder / "host")
+
+
 @pytest.fixture
 def plugin_dir(folder):
     return folder / "plugins"

@@ -1,3 +1,4 @@
+import json
 import signal
 from pathlib import Path
 
@@ -48,3 +49,19 @@ def test_a_control_file_without_a_folder_is_fatal(compat, folder):
     daemon = compat("kubernetes-sample", env={"REGISTER_CONTROL_FILE": folder / "absent/file"})
     assert daemon.popen.wait(20) == 2
     assert "REGISTER_CONTROL_FILE" in daemon.log
+
+
+def test_cdi(peer, compat, folder):
+    daemon = compat("kubernetes-sample", env={"CDI_ENABLED": "1"})
+    answer = peer.plugin(NAME).allocate("Dev-1")
+    Path("/tmp/Dev-1").unlink()
+    assert ([device.name for device in answer.cdi_devices], len(answer.mounts)) == ([f"{NAME}=CDI-Dev-1"], 1)
+    spec = json.loads((folder / "cdi/example.com.json").read_text())
+    assert (spec["cdiVersion"], spec["kind"]) == ("0.3.0", NAME)
+    node = {"path": "/tmp/CDI-Dev-2", "type": "b", "major": 1, "minor": 1}
+    assert spec["devices"][1] == {
+        "name": "CDI-Dev-2",
+        "containerEdits": {"env": ["CDI_DEVICE=CDI-Dev-2"], "deviceNodes": [node]},
+    }
+    daemon.stop()
+    assert not (folder / "cdi/example.com.json").exists()

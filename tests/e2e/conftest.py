@@ -9,6 +9,11 @@ def cluster():
         yield running
 
 
+@pytest.fixture(autouse=True)
+def private_host_folders():
+    """The node has a /run of its own."""
+
+
 @pytest.fixture
 def node(cluster):
     yield cluster

@@ -1,5 +1,7 @@
+import base64
 import signal
 
+from hardpoint.wire.generated import deviceplugin_pb2 as pb
 from tests.kit.realnode import RESTARTABLE, container
 from tests.kit.waiting import eventually
 
@@ -71,3 +73,45 @@ def test_a_restarted_container_follows_a_link_to_its_new_target(node):
     node.run("ln", "-sf", "ttyGPS7", "/dev/gps")
     node.restart_container(name)
     assert node.inside(name, f"{WHICH} /dev/gps") == "1:7"
+
+
+def test_a_pod_gets_a_device_through_cdi_and_restarts_while_the_daemon_is_down(node, folder):
+    node.plug("/dev/cdi-a", 5)
+    node.run("ln", "-s", "cdi-a", "/dev/cdi-link")
+    (folder / "note").write_text("mounted")
+    daemon = node.serve(f"""
+resources:
+  x/y:
+    paths: /dev/cdi-link
+    cdi: true
+    containerPath: /dev/thing
+    env: {{FROM: "{{name}}"}}
+    mounts: [{{hostPath: {folder}, containerPath: /data, readOnly: true}}]
+""")
+    name = node.start(container(limits={"x/y": 1}, command=RESTARTABLE))
+    assert node.inside(name, f"echo $({WHICH} /dev/thing) $FROM $(cat /data/note)") == "1:5 cdi-link mounted"
+    (record,) = [entry for entry in node.checkpoint()["PodDeviceEntries"] if entry["ResourceName"] == "x/y"]
+    answer = pb.ContainerAllocateResponse.FromString(base64.b64decode(record["AllocResp"]))
+    assert (len(answer.cdi_devices), len(answer.devices), len(answer.mounts)) == (1, 0, 0)
+    node.plug("/dev/cdi-b", 7)
+    node.run("ln", "-sf", "cdi-b", "/dev/cdi-link")
+    daemon.logs("-> /dev/cdi-b")
+    daemon.stop()
+    node.restart_container(name)
+    assert node.inside(name, f"{WHICH} /dev/thing") == "1:7"
+
+
+def test_a_restarted_container_gets_its_own_stick_after_ttys_swap(node, host):
+    node.plug("/dev/ttyUSB0", 5)
+    node.plug("/dev/ttyUSB1", 7)
+    own = host.usb("1-1", serial="MINE", nodes=["tty/ttyUSB0"])
+    config = "resources: {lab.example/usb: {usb: {vendor: 0403, subsystem: tty}, containerPath: /dev/stick}}"
+    daemon = node.serve(config, "--host-root", host.root)
+    name = node.start(container(limits={"lab.example/usb": 1}, command=RESTARTABLE))
+    assert node.inside(name, f"{WHICH} /dev/stick") == "1:5"
+    host.unplug(own)
+    host.usb("1-2", serial="OTHER", nodes=["tty/ttyUSB0"])
+    host.usb("1-3", serial="MINE", nodes=["tty/ttyUSB1"])
+    daemon.logs("device MINE is .*at /dev/ttyUSB1")
+    node.restart_container(name)
+    assert node.inside(name, f"{WHICH} /dev/stick") == "1:7"

@@ -24,10 +24,10 @@ def describe(devices: Iterable[Device]) -> list[dict[str, Any]]:
     ]
 
 
-def show(name: str, devices: list[dict[str, Any]]) -> None:
+def show(name: str, devices: list[dict[str, Any]], most: int = MOST_ROWS) -> None:
     healthy = sum(device["healthy"] for device in devices)
     output.line((name, "bold"), f": {len(devices):,} device{'s' * (len(devices) != 1)}, {healthy:,} healthy")
-    shown = devices if len(devices) <= MOST_ROWS else sorted(devices, key=lambda device: device["healthy"])[:MOST_ROWS]
+    shown = devices if len(devices) <= most else sorted(devices, key=lambda device: device["healthy"])[:most]
     output.table(([d["id"], output.health(d["healthy"]), _details(d)] for d in shown), indent=2)
     if len(shown) < len(devices):
         output.line(f"  and {len(devices) - len(shown):,} more")

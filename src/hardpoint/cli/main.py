@@ -17,6 +17,7 @@ from hardpoint.version import __version__
 COMMANDS = {
     "serve": ("serve", "offer the devices of a config file to the kubelet"),
     "try": ("try_", "show what pods would get from a config, without a cluster"),
+    "scan": ("scan", "show this machine's devices, or what a config matches"),
     "kubelet": ("kubelet", "run a stand-in kubelet for a plugin in any language"),
     "compat": ("compat", "stand in for another device plugin, with that plugin's flags"),
 }

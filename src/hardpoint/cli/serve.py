@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     start_logging(options)
     settings = Settings.from_flags(options)
-    resources = load(options.config, host_root=settings.host_root)
+    resources = load(options.config, settings.places)
     log.info("hardpoint %s serves %s", __version__, options.config)
     Program(settings, resources).run()
     return 0

@@ -1,6 +1,7 @@
 import argparse
 import asyncio
 import shutil
+from dataclasses import replace
 from typing import Any
 
 from hardpoint.cli import device_report, output, pod_report
@@ -8,6 +9,7 @@ from hardpoint.config.load import load, resources_in
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.process import run_until_signalled
 from hardpoint.daemon.settings import Settings
+from hardpoint.inventory.handover import HostPlaces
 from hardpoint.inventory.resource import Resource
 from hardpoint.kubelet.admission import Machine
 from hardpoint.kubelet.manifests import Manifests, uid_for
@@ -44,15 +46,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     start_logging(options, "warning")
-    resources = (
-        load(options.config, host_root=options.host_root) if options.config else resources_in(EXAMPLE, "the example")
-    )
+    places = HostPlaces(options.host_root)
+    resources = load(options.config, places) if options.config else resources_in(EXAMPLE, "the example", places)
     manifests = Manifests.from_files(options.pods)
     if options.pods and not manifests.pods:
         raise UsageError("; ".join([f"there is no pod in {', '.join(options.pods)}", *manifests.skipped[:5]]))
     folder = short_temporary_folder()
     try:
-        result = run_until_signalled(_rehearse(folder, resources, manifests.pods, pod_report.machine_of(options)))
+        result = run_until_signalled(
+            _rehearse(folder, places, resources, manifests.pods, pod_report.machine_of(options))
+        )
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     if result is None:
@@ -65,11 +68,16 @@ def run(options: argparse.Namespace) -> int:
     return 0 if result["ok"] else 1
 
 
-async def _rehearse(folder: str, resources: list[Resource], pods: list[PodSpec], machine: Machine) -> dict[str, Any]:
+async def _rehearse(
+    folder: str, places: HostPlaces, resources: list[Resource], pods: list[PodSpec], machine: Machine
+) -> dict[str, Any]:
     node = Node(Places.under(folder), machine)
     await node.start()
     try:
-        async with Daemon(Settings.resolve(plugin_dir=node.places.plugin_dir)) as daemon:
+        settings = Settings(
+            node.places.plugin_dir, node.places.kubelet_socket, None, replace(places, cdi_dir=f"{folder}/cdi")
+        )
+        async with Daemon(settings) as daemon:
             for resource in resources:
                 daemon.add(resource)
             await _settle(daemon, node)

@@ -1,6 +1,7 @@
 """The sample plugin of Kubernetes' own end-to-end tests."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
@@ -12,7 +13,9 @@ from hardpoint.daemon.process import STOP_SIGNALS
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.resource import Resource
+from hardpoint.linux import files
 from hardpoint.linux.follow import follow_deletions
+from hardpoint.model import cdi
 from hardpoint.model.device import Device
 from hardpoint.model.edits import Edits, Mount
 from hardpoint.model.plugin import Request
@@ -27,6 +30,23 @@ _PANIC = 2
 
 
 class _Samples(Fake):
+    cdi_spec: str | None = None
+
+    async def on_start(self) -> None:
+        if self.cdi_spec:
+            devices = {
+                f"CDI-{id}": {
+                    "env": [f"CDI_DEVICE=CDI-{id}"],
+                    "deviceNodes": [{"path": f"/tmp/CDI-{id}", "type": "b", "major": 1, "minor": minor}],
+                }
+                for minor, id in enumerate(IDS)
+            }
+            files.ensure_content(self.cdi_spec, json.dumps(cdi.spec(NAME, devices)).encode())
+
+    async def on_stop(self) -> None:
+        if self.cdi_spec:
+            files.remove(self.cdi_spec)
+
     def on_allocate(self, request: Request) -> Edits:
         paths = [f"/tmp/{device.id}" for device in request.devices]
         for path in paths:
@@ -35,7 +55,8 @@ class _Samples(Fake):
             elif os.path.lexists(path):
                 os.unlink(path)
             open(path, "x").close()  # "x" follows no link that someone plants in between.
-        return Edits(mounts=map(Mount, paths))
+        names = [f"{NAME}=CDI-{device.id}" for device in request.devices if self.cdi_spec]
+        return Edits(mounts=map(Mount, paths), cdi_devices=names)
 
 
 class _GatedSamples(_Samples):
@@ -57,7 +78,7 @@ class _GatedSamples(_Samples):
 def translate(arguments: Sequence[str]) -> Program:
     flags = GoFlags(
         "kubernetes-sample",
-        "Stands in for Kubernetes' sample device plugin. Reads PLUGIN_SOCK_DIR and REGISTER_CONTROL_FILE.",
+        "Stands in for Kubernetes' sample device plugin. Reads PLUGIN_SOCK_DIR, REGISTER_CONTROL_FILE, CDI_ENABLED.",
     )
     options = flags.read(arguments, ignore_unknown=True)
     start_logging(options)
@@ -71,4 +92,6 @@ def translate(arguments: Sequence[str]) -> Program:
         if not os.path.isdir(os.path.dirname(control_file)):
             raise ExitError(_PANIC, f"REGISTER_CONTROL_FILE is {control_file}, but its folder does not exist")
         plugin = _GatedSamples(devices, control_file)
+    if os.environ.get("CDI_ENABLED"):
+        plugin.cdi_spec = f"{settings.places.cdi_dir}/example.com.json"
     return Program(settings, [Resource(NAME, plugin)], stop_signals=(*STOP_SIGNALS, signal.SIGHUP, signal.SIGQUIT))

@@ -9,6 +9,7 @@ from hardpoint.documents.convert import convert
 from hardpoint.documents.node import Node, suggestion
 from hardpoint.documents.parse import parse_one
 from hardpoint.documents.text import read_text
+from hardpoint.inventory.handover import HostPlaces
 from hardpoint.inventory.resource import Resource
 from hardpoint.model.errors import UsageError
 from hardpoint.model.shape import MountTemplate, Shape
@@ -23,11 +24,11 @@ def node_name() -> str:
     return os.environ.get("NODE_NAME") or os.uname().nodename
 
 
-def load(path: str, *, host_root: str = "/") -> list[Resource]:
-    return resources_in(read_text(path), path, host_root=host_root)
+def load(path: str, places: HostPlaces) -> list[Resource]:
+    return resources_in(read_text(path), path, places)
 
 
-def resources_in(text: str, path: str, *, host_root: str = "/") -> list[Resource]:
+def resources_in(text: str, path: str, places: HostPlaces) -> list[Resource]:
     root = parse_one(text, path)
     if root.value is None:
         raise root.error("the file is empty; it needs the key 'resources' (write `resources: {}` to serve nothing)")
@@ -35,7 +36,7 @@ def resources_in(text: str, path: str, *, host_root: str = "/") -> list[Resource
     if listed and len(listed.value or ()) > MAX_RESOURCES and isinstance(listed.value, dict):
         raise root.error(f"there are too many resources; the limit is {MAX_RESOURCES:,}", key="resources")
     specs = convert(root, ConfigSpec).resources
-    around = Surroundings(os.path.dirname(os.path.abspath(path)), host_root)
+    around = Surroundings(os.path.dirname(os.path.abspath(path)), places)
     resources = []
     for name, spec in specs.items():
         node = root.get("resources", name) or root
@@ -56,9 +57,12 @@ def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings)
     shared = as_list(spec.shared_paths)
     return Resource(
         name,
-        make_plugin(spec, around),
+        make_plugin(name, spec, around),
         shape=None if shape == Shape() else shape,
-        shared=SharedPaths(shared, spec.permissions or "rw", around.host_root) if shared else None,
+        shared=SharedPaths(shared, spec.permissions or "rw", around.places.root) if shared else None,
+        health=spec.health.check() if spec.health else None,
+        prefer=spec.prefer,
+        cdi=spec.cdi,
     )
 
 
@@ -79,7 +83,8 @@ def _shape(spec: ResourceSpec) -> Shape:
 
 def _check_placeholders(name: str, spec: ResourceSpec, shape: Shape, node: Node) -> None:
     known = known_words(spec)
-    for word in sorted(shape.words().difference(known)) if known else ():
+    words = shape.words() | (spec.health.check().words() if spec.health else set())
+    for word in sorted(words.difference(known)) if known else ():
         place, where = _find_text(node, f"{{{word}}}", f"resources.{name}") or (node, f"resources.{name}")
         raise place.error(
             f"{where}: the {spec.source} source has no {{{word}}} (write '{{{{' for a brace); "

@@ -1,14 +1,21 @@
 """Each source's section becomes its plugin."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hardpoint import sources
 from hardpoint.config import source_specs as specs
+from hardpoint.config.hardware_specs import PciSpec, UdevSpec, UsbSpec
 from hardpoint.config.python_source import load_plugin
 from hardpoint.config.schema import ResourceSpec, as_list
+from hardpoint.inventory.handover import HostPlaces
+from hardpoint.linux import hardware
 from hardpoint.model.device import Device
+from hardpoint.model.errors import UsageError
 from hardpoint.model.globs import PathGlob
+from hardpoint.model.names import plain_name
 from hardpoint.model.plugin import Plugin
 from hardpoint.model.quantity import mebibytes
 from hardpoint.sources.sgx import DEFAULT_COUNT, Kind
@@ -17,30 +24,76 @@ from hardpoint.sources.sgx import DEFAULT_COUNT, Kind
 @dataclass(frozen=True)
 class Surroundings:
     config_folder: str
-    host_root: str
+    places: HostPlaces
+
+    def usb_state_file(self, resource: str) -> str | None:
+        name = plain_name(resource, identity=f"{resource} under {self.places.root}")
+        return f"{self.places.run_dir}/usb/{name}.json" if self.places.run_dir else None
 
     def beside_config(self, path: str | None) -> str | None:
         return os.path.join(self.config_folder, path) if path else None
 
 
-def make_plugin(spec: ResourceSpec, around: Surroundings) -> Plugin:
+def make_plugin(name: str, spec: ResourceSpec, around: Surroundings) -> Plugin:
     if spec.python is not None:
         return load_plugin(spec.python, spec.options or {}, around.config_folder)
+    if spec.usb is not None:
+        return _usb(name, as_list(spec.usb), around)
+    if spec.pci is not None:
+        return _pci(as_list(spec.pci), around)
+    if spec.udev is not None:
+        return _udev(name, spec.udev, around)
     if spec.counter is not None:
         return _counter(spec.counter, around)
     if spec.fake is not None:
         return _fake(spec.fake, around)
     if spec.sgx is not None:
         return _sgx(spec.sgx, around)
-    return sources.Paths(as_list(spec.paths), host_root=around.host_root)
+    return sources.Paths(as_list(spec.paths), host_root=around.places.root)
 
 
 def known_words(spec: ResourceSpec) -> list[str] | None:
     """The placeholders that the source can fill, where that is known before it runs."""
-    if spec.paths:
-        words = [word for path in as_list(spec.paths) for word in PathGlob.parse(path).words]
-        return ["id", "path", "name", "target", *words]
-    return {"counter": ["id"], "fake": ["id"], "sgx": ["id", "path", "name"]}.get(spec.source)
+    if spec.python:
+        return None
+    if spec.source in ("counter", "fake", "sgx"):
+        return ["id", *(["path", "name"] if spec.sgx else [])]
+    own = [word for path in as_list(spec.paths) for word in ("target", *PathGlob.parse(path).words)]
+    own += [*(spec.udev.properties or ()), *(spec.udev.attributes or ())] if spec.udev else []
+    return ["id", "path", "name", *hardware.ATTRIBUTES, *own, *(["functions"] if spec.pci else [])]
+
+
+def _agreed(choices: Sequence[UsbSpec | PciSpec], key: str) -> Any:
+    given = [value for choice in choices if (value := getattr(choice, key)) is not None]
+    if any(value != given[0] for value in given):
+        raise UsageError(f"the entries of the list differ in {key!r}, which holds for them all")
+    return given[0] if given else None
+
+
+def _usb(name: str, choices: list[UsbSpec], around: Surroundings) -> Plugin:
+    return sources.Usb(
+        any_of=[choice.selection() for choice in choices],
+        subsystem=_agreed(choices, "subsystem"),
+        identity=_agreed(choices, "identity"),
+        state_file=around.usb_state_file(name),
+        host_root=around.places.root,
+    )
+
+
+def _pci(choices: list[PciSpec], around: Surroundings) -> Plugin:
+    selections = [choice.selection() for choice in choices]
+    return sources.Pci(any_of=selections, subsystem=_agreed(choices, "subsystem"), host_root=around.places.root)
+
+
+def _udev(name: str, spec: UdevSpec, around: Surroundings) -> Plugin:
+    return sources.Udev(
+        spec.subsystem,
+        name=spec.name,
+        properties=spec.properties,
+        attributes=spec.attributes,
+        state_file=around.usb_state_file(name),
+        host_root=around.places.root,
+    )
 
 
 def _counter(spec: specs.CounterSpec | int, around: Surroundings) -> Plugin:
@@ -71,5 +124,5 @@ def _sgx(spec: specs.SgxSpec | Kind, around: Surroundings) -> Plugin:
         size=mebibytes(spec.size) if spec.size else None,
         count=DEFAULT_COUNT if spec.count is None else spec.count,
         aesm=spec.aesm,
-        host_root=around.host_root,
+        host_root=around.places.root,
     )

@@ -12,7 +12,7 @@ from hardpoint.model.errors import UsageError
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.names import MAX_IDS, check_count, check_resource_name
 from hardpoint.model.quantity import mebibytes
-from hardpoint.model.template import Template
+from hardpoint.model.template import PATH_WORDS, Template
 
 
 def at_least(least: float) -> Check:
@@ -25,7 +25,7 @@ def at_least(least: float) -> Check:
 
 def _path_template(text: str) -> None:
     Template.parse(text)
-    if not text.startswith(("/", "{path}")):
+    if not text.startswith(("/", *(f"{{{word}}}" for word in PATH_WORDS))):
         raise UsageError(f"it must be an absolute path, starting with /, not {text!r:.100}")
 
 

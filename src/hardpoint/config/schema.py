@@ -3,13 +3,16 @@
 from typing import Annotated, Any, Literal, TypeVar
 
 from hardpoint.config import scalars
+from hardpoint.config.hardware_specs import PciSpec, Some, UdevSpec, UsbSpec
+from hardpoint.config.health_spec import HealthSpec
 from hardpoint.config.source_specs import CounterSpec, FakeDevices, FakeSpec, Section, SgxSpec
 from hardpoint.documents.convert import KeyedError
 from hardpoint.model.errors import UsageError
+from hardpoint.model.placement import Strategy
 from hardpoint.sources.sgx import Kind
 
 T = TypeVar("T")
-SOURCES = ("paths", "counter", "fake", "sgx", "python")
+SOURCES = ("paths", "usb", "udev", "pci", "counter", "fake", "sgx", "python")
 
 
 class MountSpec(Section, frozen=True):
@@ -20,6 +23,9 @@ class MountSpec(Section, frozen=True):
 
 class ResourceSpec(Section, frozen=True):
     paths: scalars.Glob | Annotated[list[scalars.Glob], scalars.NOT_EMPTY] | None = None
+    usb: Some[UsbSpec] | None = None
+    udev: UdevSpec | None = None
+    pci: Some[PciSpec] | None = None
     counter: CounterSpec | scalars.Count | None = None
     fake: scalars.Count | FakeDevices | FakeSpec | None = None
     sgx: SgxSpec | Kind | None = None
@@ -32,6 +38,9 @@ class ResourceSpec(Section, frozen=True):
     env: dict[scalars.VariableName, scalars.Text] = {}
     mounts: list[MountSpec | scalars.PathText] = []
     annotations: dict[scalars.Name, scalars.Text] = {}
+    health: HealthSpec | None = None
+    prefer: Strategy | None = None
+    cdi: bool = False
     hosts: scalars.Name | Annotated[list[scalars.Name], scalars.NOT_EMPTY] | None = None
 
     def __post_init__(self) -> None:

@@ -59,17 +59,20 @@ class Daemon:
             raise UsageError(f"{resource.name} is already served; remove it first, or choose another name")
         context = contextvars.copy_context()
         context.run(current_resource.set, resource.name)
-        inventory = Inventory(resource)
+        inventory = Inventory(resource, self.settings.places)
         inventory.listeners.append(self._review_overlaps_soon)
         front = DevicePluginFront(inventory, self._folder)
         task = asyncio.create_task(_serve(inventory, front), context=context)
         self.served[resource.name] = Served(inventory, front, task)
 
     async def remove(self, name: str) -> None:
-        task = self.served.pop(name).task
+        served = self.served.pop(name)
+        task = served.task
         self._leaving.add(task)
         task.add_done_callback(self._leaving.discard)
         await stop(task)
+        if name not in self.served:  # Links and specs that nobody keeps current could lead to another device.
+            served.inventory.handover.sync(served.inventory.resource, [])
         log.info("%s: no longer served", name)
 
     def register_again(self) -> None:

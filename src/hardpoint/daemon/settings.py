@@ -3,8 +3,13 @@ import os
 from dataclasses import dataclass
 
 from hardpoint.daemon.http import parse_address
+from hardpoint.inventory.handover import HostPlaces
 from hardpoint.model.edits import StrPath
-from hardpoint.model.names import KUBELET_SOCKET, PLUGIN_DIR
+from hardpoint.model.names import CDI_DIR, KUBELET_SOCKET, PLUGIN_DIR, RUN_DIR
+
+
+def _folder(given: StrPath | None, variable: str, default: str) -> str:
+    return os.path.abspath(given or os.environ.get(variable) or default)
 
 
 @dataclass(frozen=True)
@@ -12,7 +17,11 @@ class Settings:
     plugin_dir: str
     kubelet_socket: str
     listen: str | None
-    host_root: str
+    places: HostPlaces
+
+    @property
+    def host_root(self) -> str:
+        return self.places.root
 
     @classmethod
     def from_flags(cls, flags: argparse.Namespace) -> "Settings":
@@ -21,6 +30,8 @@ class Settings:
             kubelet_socket=flags.kubelet_socket,
             listen=flags.listen,
             host_root=flags.host_root,
+            run_dir=flags.run_dir,
+            cdi_dir=flags.cdi_dir,
         )
 
     @classmethod
@@ -30,14 +41,20 @@ class Settings:
         plugin_dir: StrPath | None = None,
         kubelet_socket: StrPath | None = None,
         listen: str | None = None,
-        host_root: StrPath = "/",
+        host_root: StrPath | None = None,
+        run_dir: StrPath | None = None,
+        cdi_dir: StrPath | None = None,
     ) -> "Settings":
-        folder = os.fspath(plugin_dir or os.environ.get("HARDPOINT_PLUGIN_DIR") or PLUGIN_DIR)
+        folder = _folder(plugin_dir, "HARDPOINT_PLUGIN_DIR", PLUGIN_DIR)
         if listen:
             parse_address(listen)
         return cls(
             plugin_dir=folder,
             kubelet_socket=os.fspath(kubelet_socket or os.path.join(folder, KUBELET_SOCKET)),
             listen=listen,
-            host_root=os.fspath(host_root),
+            places=HostPlaces(
+                root=_folder(host_root, "HARDPOINT_HOST_ROOT", "/"),
+                run_dir=_folder(run_dir, "HARDPOINT_RUN_DIR", RUN_DIR),
+                cdi_dir=_folder(cdi_dir, "HARDPOINT_CDI_DIR", CDI_DIR),
+            ),
         )

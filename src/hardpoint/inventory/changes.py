@@ -35,12 +35,16 @@ def _change(was: Device | None, device: Device) -> str | None:
     if not device.healthy:
         return f"is Unhealthy: {why}" if was.healthy or was.reason != device.reason else None
     moved = ""
-    if _at(was) != _at(device):
-        same_paths = _paths(was) == _paths(device)
+    if not _at(was):
+        moved = _at(device)
+    elif _at(was) != _at(device):
+        same_paths = [n.link or n.host_path for n in was.edits.nodes] == [
+            n.link or n.host_path for n in device.edits.nodes
+        ]
         remedy = "it restarts" if same_paths else "its pod is recreated"
         moved = f"{_at(device)}; it was{_at(was)}, and a container keeps that until {remedy}"
     if not was.healthy:
-        return f"is Healthy again{moved}"
+        return f"is Healthy{moved}"
     if moved:
         return f"is now{moved}"
     return f"now has {device.slots:,} slots" if was.slots != device.slots else None

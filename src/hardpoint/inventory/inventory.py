@@ -4,9 +4,11 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from hardpoint.inventory import review
 from hardpoint.inventory.changes import changes
+from hardpoint.inventory.handover import Handover, HostPlaces
 from hardpoint.inventory.hooks import Hooks
 from hardpoint.inventory.presence import Presence
 from hardpoint.inventory.resource import Resource
@@ -20,12 +22,18 @@ from hardpoint.model.stock import Stock
 from hardpoint.support.log import Notices, log, log_some
 from hardpoint.support.waiting import Backoff, running, until_safety_tick
 
+if TYPE_CHECKING:
+    from hardpoint.inventory.monitor import Monitor
+
 FAILURE_GRACE = 60.0
+_VERDICTS_GATHERED_FOR = 0.02
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 
 
 class Inventory:
-    def __init__(self, resource: Resource) -> None:
+    def __init__(self, resource: Resource, places: HostPlaces) -> None:
+        self.places = places
+        self.handover = Handover(resource.name, places)
         self.resource = resource
         self.hooks = Hooks(resource.plugin)
         self.stock: Stock | None = None
@@ -36,6 +44,8 @@ class Inventory:
         self._trigger = Trigger()
         self._presence = Presence()
         self._shaping = Shaping()
+        self._monitor: Monitor | None = None
+        self._republish: asyncio.TimerHandle | None = None
         self._failing_since = 0.0
         self._scan_notes: list[str] = []
         self._notices = Notices()
@@ -48,6 +58,7 @@ class Inventory:
                     await asyncio.sleep(0)
                 await self._keep_scanning()
         finally:
+            await self._stop_monitor()
             await self.hooks.close()
 
     async def _start(self) -> None:
@@ -80,6 +91,7 @@ class Inventory:
         backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
         while True:
             await self._scan()
+            await self._start_monitor()
             self._publish()
             now = self._loop.time()
             if self.failure is None:
@@ -103,6 +115,31 @@ class Inventory:
         self.failure = None
         self._scan_notes = notes
 
+    async def _start_monitor(self) -> None:
+        """The first list waits for the first checks: the kubelet admits pods by it."""
+        if self.resource.health and self._monitor is None and not self.failure:
+            from hardpoint.inventory.monitor import Monitor
+
+            monitor = self._monitor = Monitor(self.resource.health, self.places.root)
+            self._listed([])
+            await monitor.first_results()
+            monitor.changed = self._publish_soon
+
+    async def _stop_monitor(self) -> None:
+        monitor, self._monitor = self._monitor, None
+        if self._republish:
+            self._republish.cancel()
+            self._republish = None
+        if monitor:
+            await monitor.close()
+
+    def _publish_soon(self) -> None:
+        def publish() -> None:
+            self._republish = None
+            self._publish()
+
+        self._republish = self._republish or self._loop.call_later(_VERDICTS_GATHERED_FOR, publish)
+
     def _fail(self, error: Exception) -> None:
         if self.failure is None:
             self._failing_since = self._loop.time()
@@ -116,6 +153,10 @@ class Inventory:
         notes = list(self._scan_notes)
         devices = self._listed(notes)
         old, stock = self.stock, Stock(devices)
+        present = (
+            devices if isinstance(devices, Series) else [d for d in stock if not self._presence.has_vanished(d.id)]
+        )
+        self.handover.sync(self.resource, present)
         if old is None or old.content != devices:
             self.stock = stock
             for listener in self.listeners:
@@ -126,6 +167,8 @@ class Inventory:
     def _listed(self, notes: list[str]) -> dict[str, Device] | Series:
         now = self._loop.time()
         devices = self._shaping.apply(self.resource.shape, self._presence.listed(now))
+        if self._monitor:
+            devices = self._monitor.apply(devices)
         if self.failure and now - self._failing_since >= FAILURE_GRACE:
             devices = _all_unhealthy(devices, self.failure)
         return devices if isinstance(devices, Series) else review.without_slot_clashes(devices, notes)

@@ -30,6 +30,9 @@ class Presence:
             return self.found
         return {**self.found, **{id: device for id, (device, _) in sorted(self._vanished.items())}}
 
+    def has_vanished(self, id: str) -> bool:
+        return id in self._vanished
+
     @property
     def next_expiry(self) -> float:
         return min((until for _, until in self._vanished.values()), default=math.inf)

@@ -27,12 +27,17 @@ def look_up(inventory: Inventory, ids: Sequence[str], *, healthy_only: bool = Tr
 
 
 async def allocate(inventory: Inventory, request: Request) -> Edits:
-    parts = [device.edits for device in request.devices]
-    if not parts:
+    """The answer in the device plugin API, which is replayed for the pod's life."""
+    if not request.devices:
         return Edits()
-    if inventory.resource.shared:
-        parts.append(inventory.resource.shared())
-    edits = merge(parts)
+    parts = {device.id: inventory.handover.edits_of(device) for device in request.devices}
+    edits = await complete_edits(inventory, request, list(parts.values()))
+    return inventory.handover.by_cdi_name(edits, parts) if inventory.resource.cdi else edits
+
+
+async def complete_edits(inventory: Inventory, request: Request, parts: list[Edits]) -> Edits:
+    shared = inventory.resource.shared
+    edits = merge([*parts, shared()] if shared else parts)
     if inventory.hooks.has("on_allocate"):
         last_word = await inventory.hooks.call("on_allocate", request)
         if last_word is not None and not isinstance(last_word, Edits):
@@ -52,7 +57,8 @@ async def prepare(inventory: Inventory, request: Request) -> None:
 def has_preference(inventory: Inventory) -> bool:
     shape = inventory.resource.shape
     return (
-        inventory.hooks.has("on_prefer")
+        inventory.resource.prefer is not None
+        or inventory.hooks.has("on_prefer")
         or (shape is not None and (shape.slots or 1) > 1)
         or (inventory.stock is not None and inventory.stock.count() > len(inventory.stock))
     )
@@ -64,12 +70,13 @@ async def prefer(inventory: Inventory, available: Sequence[str], must_include: S
     devices = {id: device for id in (*must_include, *available) if stock and (device := stock.find(id))}
     choice = Choice(tuple(available), tuple(must_include), size, devices)
     wanted: Iterable[str] = ()
-    if inventory.hooks.has("on_prefer"):
+    strategy = inventory.resource.prefer
+    if strategy is None and inventory.hooks.has("on_prefer"):
         try:
             wanted = _ids(await inventory.hooks.call("on_prefer", choice))
         except DeviceError as error:
             log.warning("%s; choosing without it", error)
-    return placement.complete(choice, wanted)
+    return placement.choose(choice, strategy or "spread", wanted)
 
 
 def _ids(answer: object) -> list[str]:

@@ -2,6 +2,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hardpoint.model.edits import Edits
+from hardpoint.model.health import HealthCheck
+from hardpoint.model.placement import Strategy
 from hardpoint.model.plugin import Plugin
 from hardpoint.model.shape import Shape
 
@@ -14,3 +16,6 @@ class Resource:
     plugin: Plugin
     shape: Shape | None = None
     shared: Callable[[], Edits] | None = None
+    health: HealthCheck | None = None
+    prefer: Strategy | None = None
+    cdi: bool = False

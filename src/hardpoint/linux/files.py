@@ -24,3 +24,17 @@ def write_atomically(path: str, data: bytes, *, mode: int = 0o644, durable: bool
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def ensure_content(path: str, data: bytes, *, durable: bool = False) -> None:
+    """Write the file, and its folders, unless it has this content already."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if file.read(len(data) + 1) == data:
+            return
+    os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+    write_atomically(path, data, durable=durable)
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(path)

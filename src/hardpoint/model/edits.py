@@ -34,15 +34,28 @@ def _set_paths(entry: "DeviceNode | Mount", host_path: StrPath, container_path: 
 
 @dataclass(frozen=True, slots=True, init=False)
 class DeviceNode:
-    """A device node of the host. The container path defaults to the host path."""
+    """A device node of the host. The container path defaults to the host path.
+
+    If the kernel may renumber the node, give it a `link`: a name for its part in the device, such as "tty".
+    The kubelet then gets a path that Hardpoint keeps pointing at wherever that node is now.
+    """
 
     host_path: str
     container_path: str
     permissions: str
+    link: str | None
 
-    def __init__(self, host_path: StrPath, *, container_path: StrPath | None = None, permissions: str = "rw") -> None:
+    def __init__(
+        self,
+        host_path: StrPath,
+        *,
+        container_path: StrPath | None = None,
+        permissions: str = "rw",
+        link: str | None = None,
+    ) -> None:
         _set_paths(self, host_path, container_path)
         _set(self, "permissions", check_permissions(permissions))
+        _set(self, "link", None if link is None else values.text(link, "DeviceNode link"))
 
 
 @dataclass(frozen=True, slots=True, init=False)

@@ -5,6 +5,8 @@ import re
 from hardpoint.model.errors import UsageError
 
 PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+RUN_DIR = "/run/hardpoint"
+CDI_DIR = "/var/run/cdi"
 KUBELET_SOCKET = "kubelet.sock"
 MAX_ID_LENGTH = 63
 MAX_LIST_BYTES = 4 * 1024 * 1024
@@ -74,3 +76,8 @@ def plain_name(text: str, *, identity: str | None = None) -> str:
         return text
     readable = _NOT_PLAIN.sub("_", text)[: MAX_ID_LENGTH - 9].strip("-_.")
     return f"{readable or 'x'}-{digest(text if identity is None else identity)}"
+
+
+def resource_file_name(resource: str) -> str:
+    """A domain has no underscore, so the first one stands for the slash without doubt."""
+    return plain_name(resource.replace("/", "_"))

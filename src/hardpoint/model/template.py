@@ -8,6 +8,7 @@ from hardpoint.model.device import Attribute
 from hardpoint.model.errors import Error, UsageError
 
 WORD = r"[A-Za-z_][A-Za-z0-9_.-]*"
+PATH_WORDS = ("path", "sysPath")
 _TOKEN = re.compile(r"\{\{|\}\}|\{(" + WORD + r")\}|\{")
 
 
@@ -40,13 +41,13 @@ class Template:
         return cls(tuple(map("".join, literals)), tuple(words))
 
     def fill(self, values: Mapping[str, Attribute], *, as_path: bool = False) -> str:
-        """In a path, every value but {path} stays within one part of it, whatever the hardware reports."""
+        """In a path, every value but the kernel's own paths stays within one part of it."""
         text = self.literals[0]
         for word, literal in zip(self.words, self.literals[1:], strict=True):
             if word not in values:
                 raise MissingValueError(f"it has no {{{word}}}, which the config uses; it has {', '.join(values)}")
             value = as_text(values[word])
-            text += (_one_part(value) if as_path and word != "path" else value) + literal
+            text += (_one_part(value) if as_path and word not in PATH_WORDS else value) + literal
         return text
 
 

@@ -1,5 +1,6 @@
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from hardpoint.linux.walk import Walk
 from hardpoint.linux.watch import Watcher
@@ -43,3 +44,10 @@ class HostSource(Plugin):
                 await forever()
             finally:
                 del self._watching[watcher]
+
+
+def numa_for_all_or_none(devices: list[Device]) -> list[Device]:
+    """Strict topology policies never pick a device without a node from a list where others have one."""
+    if all(device.numa_nodes for device in devices):
+        return devices
+    return [replace(device, numa_nodes=()) if device.numa_nodes else device for device in devices]

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from hardpoint.linux.expand import Match, expand
+from hardpoint.linux.hardware import attributes_of
+from hardpoint.linux.sysfs import Sysfs
 from hardpoint.linux.walk import Found, Walk
 from hardpoint.model.device import Device
 from hardpoint.model.edits import DeviceNode, Edits, StrPath
@@ -12,7 +14,7 @@ from hardpoint.model.errors import UsageError
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.names import plain_name
 from hardpoint.model.values import is_utf8
-from hardpoint.sources.host import HostSource
+from hardpoint.sources.host import HostSource, numa_for_all_or_none
 
 MAX_FOLDER_DEPTH = 8
 _VISIBLE = re.compile(r"[^.].*", re.DOTALL)
@@ -46,24 +48,28 @@ class Paths(HostSource):
                     key = tuple((word, match.words[word]) for word in words) if words else match.path
                     groups.setdefault(key, (match, {}))[1].update(nodes)
         made: dict[object, Device] = {}
+        sysfs = Sysfs(walk)
         for key, (first, nodes) in groups.items():
             if first.found and first.found.path != key and first.found.path in groups:
                 notes.append(
                     f"{first.path} leads to {first.found.path}, which also matches: two pods can get it at once"
                 )
-            fingerprint = key, first.path, *nodes, *[found.path for found in nodes.values()]
-            made[fingerprint] = self._made.get(fingerprint) or _device(key, first, nodes)
+            fingerprint = key, *[(path, n.path, n.status.st_ino, n.status.st_rdev) for path, n in nodes.items()]
+            made[fingerprint] = self._made.get(fingerprint) or _device(key, first, nodes, sysfs)
         self._made = made
-        return list(made.values())
+        return numa_for_all_or_none(list(made.values()))
 
 
-def _device(key: object, first: Match, nodes: dict[str, Found]) -> Device:
+def _device(key: object, first: Match, nodes: dict[str, Found], sysfs: Sysfs) -> Device:
     words = dict(key) if isinstance(key, tuple) else {}
     target = {"target": first.found.path} if first.found and first.found.path != first.path else {}
+    hardware = [device for found in nodes.values() if (device := sysfs.of_node(found.status))]
+    facts = attributes_of(hardware[0]) if hardware else {}
     return Device(
         _group_id(words) if words else path_id(first.path),
         edits=Edits(nodes=[DeviceNode(path) for path in nodes]),
-        attributes={"path": first.path, "name": os.path.basename(first.path), **target, **first.words},
+        numa_nodes=sorted({node for device in hardware if (node := device.numa_node) is not None}),
+        attributes={"path": first.path, "name": os.path.basename(first.path), **target, **facts, **first.words},
     )
 
 
@@ -117,4 +123,15 @@ def _why_nothing(walk: Walk, glob: PathGlob) -> str:
         folder += f"/{part.name}"
         if walk.resolve(folder) is None:
             return f"nothing matches {glob.text}: the folder {folder} does not exist; waiting for it"
-    return f"nothing matches {glob.text}; waiting for it"
+    return f"nothing matches {glob.text}{_nearest(walk, folder, glob.parts[folder.count('/')].name)}; waiting for it"
+
+
+def _nearest(walk: Walk, folder: str, wanted: str) -> str:
+    found = walk.resolve(folder or "/")
+    try:
+        names = sorted(os.listdir(walk.local(found.path))) if found else []
+    except OSError:
+        return ""
+    alike = {name: len(os.path.commonprefix([name.lower(), wanted.lower()])) for name in names}
+    best = max(alike, key=lambda name: (alike[name], name[3:4].isupper()), default=None)
+    return f" (the nearest name is {folder}/{best})" if best and alike[best] >= 3 and best != wanted else ""

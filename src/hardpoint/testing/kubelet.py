@@ -64,6 +64,7 @@ class Kubelet:
         usual = Places.under(self._root)
         folder = os.path.abspath(self._given_dir) if self._given_dir else usual.plugin_dir
         self._node = Node(Places(folder, usual.pod_resources_socket, usual.registry_dir), self._machine)
+        self._settings = Settings.resolve(plugin_dir=folder, run_dir=f"{self._root}/run", cdi_dir=f"{self._root}/cdi")
         self._node.listeners.append(self._note)
         self._daemon: Daemon | None = None
         self._background = Background()
@@ -107,7 +108,11 @@ class Kubelet:
 
     def serve(self, plugins: Mapping[str, Plugin] | StrPath) -> None:
         """Serve plugins by resource name, or a config file, and wait for their first lists."""
-        resources = load(os.fspath(plugins)) if isinstance(plugins, str | os.PathLike) else resources_of(plugins)
+        resources = (
+            load(os.fspath(plugins), self._settings.places)
+            if isinstance(plugins, str | os.PathLike)
+            else resources_of(plugins)
+        )
         self._run(self._serve(resources), "the plugins to start")
         for resource in resources if self._node.running else ():
             self.wait_for(resource.name)
@@ -191,7 +196,7 @@ class Kubelet:
 
     async def _serve(self, resources: list[Resource]) -> None:
         if self._daemon is None:
-            self._daemon = await Daemon(Settings.resolve(plugin_dir=self.plugin_dir)).__aenter__()
+            self._daemon = await Daemon(self._settings).__aenter__()
         for resource in resources:
             self._daemon.add(resource)
 

@@ -1,0 +1,59 @@
+"""The `health` key."""
+
+import re
+from typing import Annotated
+
+from hardpoint.config import scalars
+from hardpoint.config.source_specs import Section
+from hardpoint.documents.convert import Check, KeyedError
+from hardpoint.model.errors import UsageError
+from hardpoint.model.health import HealthCheck
+from hardpoint.model.template import Template
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SHORTEST, _LONGEST = 0.01, 86400
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(ms|s|m|h)?", text.strip()[:40])
+    seconds = float(match[1]) * _UNITS[match[2] or "s"] if match else 0
+    if not _SHORTEST <= seconds <= _LONGEST:
+        raise UsageError(f"expected a time from 10ms to 24h, such as 10, 10s or 500ms, found {text!r:.40}")
+    return seconds
+
+
+def _argument_list(command: object) -> None:
+    if not isinstance(command, list) or not command:
+        raise UsageError("write a list of arguments, as in [test, -c, '{path}']; no shell is involved")
+    if Template.parse(command[0]).words:
+        raise UsageError("the program's name cannot hold a placeholder, since hardware supplies their text")
+
+
+Duration = Annotated[str, Check(_seconds)]
+Threshold = Annotated[int, scalars.at_least(1)]
+
+
+class HealthSpec(Section, frozen=True):
+    command: Annotated[list[scalars.Text] | str, Check(_argument_list)] | None = None
+    file: scalars.PathText | None = None
+    equals: scalars.Text | None = None
+    interval: Duration = "10s"
+    timeout: Duration = "5s"
+    failure_threshold: Threshold = 1
+    success_threshold: Threshold = 1
+
+    def __post_init__(self) -> None:
+        self._one_of("command", "file")
+        if self.equals is not None and self.file is None:
+            raise KeyedError("equals", "'equals' goes only with 'file'")
+
+    def check(self) -> HealthCheck:
+        return HealthCheck(
+            command=tuple(map(Template.parse, self.command or ())),
+            file=None if self.file is None else Template.parse(self.file),
+            equals=None if self.equals is None else Template.parse(self.equals),
+            interval=_seconds(self.interval),
+            timeout=_seconds(self.timeout),
+            failure_threshold=self.failure_threshold,
+            success_threshold=self.success_threshold,
+        )

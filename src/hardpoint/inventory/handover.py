@@ -1,0 +1,45 @@
+"""The files on the host through which a resource's devices reach containers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from hardpoint.inventory.links import Links
+from hardpoint.inventory.resource import Resource
+from hardpoint.model.device import Device
+from hardpoint.model.edits import Edits
+
+if TYPE_CHECKING:
+    from hardpoint.inventory.cdi_specs import CdiSpecs
+
+
+@dataclass(frozen=True)
+class HostPlaces:
+    """A folder that is None is not written to."""
+
+    root: str = "/"
+    run_dir: str | None = None
+    cdi_dir: str | None = None
+
+
+class Handover:
+    def __init__(self, name: str, places: HostPlaces) -> None:
+        self._places = places
+        self._links = Links(name, places.run_dir) if places.run_dir else None
+        self._specs: CdiSpecs | None = None
+
+    def sync(self, resource: Resource, present: Sequence[Device]) -> None:
+        if resource.cdi and self._places.cdi_dir and self._specs is None:
+            from hardpoint.inventory.cdi_specs import CdiSpecs
+
+            self._specs = CdiSpecs(resource.name, self._places.cdi_dir, self._places.root)
+        if self._links:
+            self._links.sync(present if isinstance(present, list) else ())
+        if self._specs:  # Also once `cdi` is turned off: older pods hold its names.
+            self._specs.sync(present)
+
+    def edits_of(self, device: Device) -> Edits:
+        return self._links.substitute(device) if self._links and device.edits.nodes else device.edits
+
+    def by_cdi_name(self, edits: Edits, parts: Mapping[str, Edits]) -> Edits:
+        return self._specs.by_name(edits, parts) if self._specs else edits

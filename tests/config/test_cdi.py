@@ -1,0 +1,68 @@
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.kit.grpcio_kubelet import nodes
+from tests.kit.waiting import eventually
+
+
+def spec(folder):
+    paths = list(folder.glob("cdi/*.json"))
+    return json.loads(paths[0].read_text()) if paths else None
+
+
+@pytest.mark.parametrize(
+    ("resource", "version"),
+    [
+        ("lab.example/x1: {paths: /dev/null, cdi: true}", "0.3.0"),
+        ("lab.example/x1: {paths: /dev/null, cdi: true, containerPath: /dev/x}", "0.5.0"),
+        ("lab.example/x1: {counter: 1, cdi: true}", "0.5.0"),
+        ("lab.example/x.1: {fake: ['odd id/'], cdi: true}", "0.6.0"),
+        ("a/b: {paths: /dev/null, cdi: true}", "0.3.0"),
+        ("3com.example/4g: {paths: /dev/null, cdi: true}", "0.6.0"),
+    ],
+)
+def test_a_valid_spec_at_the_lowest_version(peer, serve, folder, resource, version):
+    serve(f"resources:\n  {resource}")
+    client = peer.plugin(resource.split(":")[0])
+    answer = client.allocate(*client.health)
+    written = spec(folder)
+    (device,) = written["devices"]
+    assert written["cdiVersion"] == version
+    assert re.fullmatch(r"[a-z][\w.-]*[a-z0-9]/[a-z][\w.-]*[a-z0-9]", written["kind"])
+    assert re.fullmatch(r"\w([\w.:-]*\w)?", device["name"])
+    assert device["containerEdits"]
+    assert ([name.name for name in answer.cdi_devices], nodes(answer)) == ([f"{written['kind']}={device['name']}"], [])
+
+
+def test_specs_hold_no_links_follow_replugs_and_outlive_the_daemon(peer, serve, folder, dev):
+    def host_paths():
+        return [d["containerEdits"]["deviceNodes"][0]["hostPath"] for d in (spec(folder) or {}).get("devices", [])]
+
+    (dev / "a").symlink_to("/dev/null")
+    daemon = serve(f"resources: {{lab.example/x1: {{paths: {dev}/*, cdi: true}}}}")
+    client = peer.plugin("lab.example/x1")
+    assert host_paths() == ["/dev/null"]
+    (dev / "a").unlink()
+    eventually(lambda: not list(folder.glob("cdi/*")))
+    (dev / "a").symlink_to("/dev/zero")
+    eventually(lambda: host_paths() == ["/dev/zero"])
+    shutil.rmtree(folder / "cdi")
+    client.allocate(*client.health)
+    daemon.stop()
+    assert host_paths() == ["/dev/zero"]
+
+
+def test_merging_still_works(peer, serve):
+    serve("resources: {ab/x1: {paths: [/dev/null, /dev/zero], cdi: true, containerPath: /dev/x, env: {A: '{id}'}}}")
+    answer = peer.plugin("ab/x1").allocate("zero", "null")
+    assert [device.name for device in answer.cdi_devices] == ["ab/x1=zero"]
+    assert (nodes(answer), dict(answer.envs)) == ([("/dev/null", "/dev/x1", "rw")], {"A": "zero,null"})
+
+
+def test_a_folder_that_cannot_be_written_fails_no_pod(peer, serve):
+    daemon = serve("resources: {lab.example/x1: {paths: /dev/null, cdi: true}}", "--cdi-dir", "/dev/null/cdi")
+    assert nodes(peer.plugin("lab.example/x1").allocate("null")) == [("/dev/null", "/dev/null", "rw")]
+    assert daemon.log.count("cannot write the CDI spec") == 1

@@ -1,0 +1,132 @@
+"""Runs inside tools/hwvm, on a real kernel with emulated hardware."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hardpoint.sources import Usb
+from hardpoint.testing import Kubelet
+from tests.kit.command import HARDPOINT, Process, hardpoint
+from tests.kit.waiting import eventually
+
+pytestmark = pytest.mark.timeout(300)
+PCI = Path("/sys/bus/pci/devices")
+EDU, NVME = ["0000:41:00.0", "0000:81:00.0"], "0000:82:00.0"
+CONFIG = f"""
+resources:
+  hw.example/serial: {{usb: {{vendor: 0403, product: 6001, subsystem: tty}}, env: {{SERIAL: "{{serial}}"}}}}
+  hw.example/by-udev: {{udev: {{subsystem: tty, attributes: {{serial: B2}}, properties: {{ID_USB_DRIVER: ftdi_*}}}}}}
+  hw.example/audio: {{usb: {{vendor: 46f4, subsystem: sound}}}}
+  hw.example/edu: {{pci: {{vendor: 1234, device: 11e8}}, prefer: numa}}
+  hw.example/vfio: {{pci: {{driver: vfio-pci}}}}
+  hw.example/vf: {{pci: {{parent: "{NVME}"}}}}
+  hw.example/nvme: {{paths: /dev/nvme0, env: {{AT: "{{address}} {{driver}}"}}}}
+"""
+# As in a DaemonSet: a network namespace of its own, and only the host's /dev and /sys, under another root.
+AS_IN_A_POD = """
+mkdir -p /run/host/dev /run/host/sys; mount --rbind /dev /run/host/dev; mount --rbind /sys /run/host/sys
+mount -t tmpfs none /sys; exec "$@" --host-root /run/host
+"""
+
+
+@pytest.fixture(scope="module")
+def node():
+    Path("/run/config.yaml").write_text(CONFIG)
+    with Kubelet(topology_policy="single-numa-node", numa_nodes=[0, 1], timeout=90) as kubelet:
+        serve = [*HARDPOINT, "serve", "-c", "/run/config.yaml", "--plugin-dir", kubelet.plugin_dir]
+        kubelet.daemon = Process(["unshare", "--net", "--mount", "sh", "-ec", AS_IN_A_POD, "-", *serve])
+        yield kubelet
+        assert kubelet.daemon.stop() == 0
+        print(kubelet.daemon.log)
+        assert "Traceback" not in kubelet.daemon.log
+
+
+def monitor(command):
+    subprocess.run(["qemu-monitor", *command.split()], check=True)
+
+
+def plug(id, port, serial, chardev):
+    monitor(f"chardev-add null,id={chardev}")
+    monitor(f"device_add usb-serial,id={id},bus=xhci.0,port={port},chardev={chardev},serial={serial},always-plugged=on")
+
+
+def test_scan_finds_the_hardware_and_serve_takes_its_config(folder):
+    print(hardpoint("scan").stdout)
+    (folder / "c.yaml").write_text(hardpoint("scan", "--yaml").stdout)
+    resources = json.loads(hardpoint("scan", "-c", folder / "c.yaml", "--json").stdout)["resources"]
+    assert all(resource["devices"] for resource in resources)
+    paths = {path for resource in resources for device in resource["devices"] for path in device["paths"]}
+    assert {"/dev/ttyUSB0", "/dev/ttyUSB1", "/dev/snd/controlC0"} <= paths
+    assert "/dev/nvme0" not in paths
+
+
+def test_child_nodes_and_attributes(node):
+    node.wait_for("hw.example/by-udev", healthy=["B2-ttyUSB-1.0"])
+    node.wait_for("hw.example/audio", healthy=1)
+    node.wait_for("hw.example/nvme", healthy=1)
+    container = node.admit({"hw.example/audio": 1, "hw.example/nvme": 1}).container
+    assert [n.container_path for n in container.nodes] == ["/dev/snd/controlC0", "/dev/snd/pcmC0D0p", "/dev/nvme0"]
+    assert container.env == {"AT": f"{NVME} nvme"}
+
+
+def test_a_stick_keeps_its_id_and_host_path_on_another_port_and_tty(node):
+    node.wait_for("hw.example/serial", healthy=["A1", "B2"])
+    container = node.admit({"hw.example/serial": 1}).container
+    link, first_tty = container.nodes[0].host_path, container.nodes[0].container_path
+    assert (container.env, os.path.realpath(link)) == ({"SERIAL": "A1"}, first_tty)
+    monitor("device_del serial0")
+    node.wait_for("hw.example/serial", unhealthy=["A1"])
+    plug("other", "1.1", "C3", "c1")
+    node.wait_for("hw.example/serial", healthy=["B2", "C3"])
+    assert os.path.exists(first_tty)
+    assert not os.path.exists(link)
+    plug("moved", "3", "A1", "c2")
+    node.wait_for("hw.example/serial", healthy=["A1", "B2", "C3"], unhealthy=0)
+    assert os.path.realpath(link) == "/dev/ttyUSB2"
+    plug("twin", "1.3", "A1", "c3")
+    node.wait_for("hw.example/serial", healthy=["A1", "B2", "C3", "port-0000_00_03.0-1.3"], unhealthy=0)
+    assert os.path.realpath(link) == "/dev/ttyUSB2"
+
+
+def test_numa_nodes_and_vfio(node):
+    node.wait_for("hw.example/edu", healthy=EDU)
+    node.wait_for("hw.example/vfio", healthy=0)
+    subprocess.run(["modprobe", "vfio-pci"], check=True)
+    (PCI / EDU[1] / "driver_override").write_text("vfio-pci")
+    Path("/sys/bus/pci/drivers_probe").write_text(EDU[1])
+    node.wait_for("hw.example/vfio", healthy=[EDU[1]])
+    container = node.admit({"hw.example/vfio": 1, "hw.example/edu": 1}).container
+    assert container.ids["hw.example/edu"] == [EDU[1]]  # The one on the same NUMA node.
+    assert container.env["PCI_RESOURCE_HW_EXAMPLE_VFIO"] == EDU[1]
+    group = (PCI / EDU[1] / "iommu_group").resolve().name
+    assert {os.path.realpath(n.host_path) for n in container.nodes} == {f"/dev/vfio/{group}", "/dev/vfio/vfio"}
+
+
+def test_virtual_functions_appear_by_kernel_events_alone(node):
+    node.wait_for("hw.example/vf", healthy=0)
+    (PCI / NVME / "sriov_drivers_autoprobe").write_text("0")  # So nothing changes in /dev.
+    for count in (2, 0, 3):  # Too many changes for the minute's safety scan to explain.
+        (PCI / NVME / "sriov_numvfs").write_text(str(count))
+        node.wait_for("hw.example/vf", healthy=[f"0000:82:00.{n + 1}" for n in range(count)], timeout=20)
+
+
+def test_a_storm_of_events_causes_few_scans(kubelet):
+    class Counting(Usb):
+        scans = 0
+
+        async def discover(self):
+            self.scans += 1
+            return await super().discover()
+
+    source = Counting(serial="B2")
+    kubelet.serve({"hw.example/counted": source})
+    before = source.scans
+    storm = "i=0; while [ $i -lt 1000 ]; do echo change >/sys/bus/usb/devices/1-1.2/uevent; i=$((i+1)); done"
+    subprocess.run(["udevadm", "control", "--stop-exec-queue"], check=True)
+    subprocess.run(["sh", "-c", storm], check=True)
+    eventually(lambda: source.scans > before)
+    print("scans:", source.scans - before)
+    assert source.scans - before <= 30

@@ -1,0 +1,90 @@
+"""A made-up /sys and /dev, laid out as the kernel does. tests/hardware checks the same against a real one."""
+
+import itertools
+import os
+import shutil
+
+CONTROLLER = "0000:00:14.0"
+_FOLDERS = {"sound": "snd/", "drm": "dri/", "accel": "accel/", "input": "input/", "infiniband_verbs": "infiniband/"}
+
+
+class Host:
+    def __init__(self, root):
+        self.root = root
+        self._numbers = itertools.count(2)
+        self._made = {}
+        for path in ("dev", "sys/bus/usb/devices", "sys/bus/pci/devices"):
+            (root / path).mkdir(parents=True)
+
+    def _write(self, folder, **attributes):
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, value in attributes.items():
+            if value is not None:
+                (folder / name).write_bytes((value if isinstance(value, bytes) else str(value).encode()) + b"\n")
+
+    def _link(self, owner, link, target):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(target, link.parent))
+        self._made.setdefault(owner, []).append(link)
+
+    def node(self, name, owner=None):
+        path = self.root / "dev" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        self._made.setdefault(owner, []).append(path)
+
+    def _children(self, owner, parent, nodes):
+        for subsystem, name in (node.split("/") for node in nodes):
+            folder, node = parent / subsystem / name, _FOLDERS.get(subsystem, "") + name
+            self._write(folder, uevent=f"MAJOR=188\nMINOR={next(self._numbers)}\nDEVNAME={node}")
+            self._link(owner, folder / "subsystem", self.root / "sys/class" / subsystem)
+            self._link(owner, self.root / "sys/class" / subsystem / name, folder)
+            self.node(node, owner)
+
+    def usb(self, name, vendor="0403", product="6001", serial=None, nodes=(), devnum=None, model="Stick"):
+        bus, route = name.split("-")
+        hops = route.split(".")
+        folder = self.root.joinpath(
+            f"sys/devices/pci0000:00/{CONTROLLER}/usb{bus}",
+            *(f"{bus}-{'.'.join(hops[: n + 1])}" for n in range(len(hops))),
+        )
+        devnum = devnum or next(self._numbers)
+        self._write(folder, idVendor=vendor, idProduct=product, serial=serial, product=model, busnum=bus, devnum=devnum)
+        self._write(folder / f"{name}:1.0", bInterfaceNumber="00")
+        self.node(f"bus/usb/{int(bus):03}/{devnum:03}", folder)
+        self._children(folder, folder / f"{name}:1.0", nodes)
+        self._link(folder, self.root / "sys/bus/usb/devices" / name, folder)
+        return folder
+
+    def pci(
+        self,
+        address,
+        vendor="10de",
+        device="1eb8",
+        kind="030200",
+        driver=None,
+        numa=-1,
+        group=None,
+        parent=None,
+        nodes=(),
+    ):
+        folder = self.root / f"sys/devices/pci{address[:7]}/{address}"
+        self._write(folder, vendor=f"0x{vendor}", device=f"0x{device}", numa_node=numa, **{"class": f"0x{kind}"})
+        if driver:
+            self._link(folder, folder / "driver", self.root / "sys/bus/pci/drivers" / driver)
+        if parent:
+            self._link(folder, folder / "physfn", parent)
+        if group is not None:
+            self._link(folder, folder / "iommu_group", self.root / f"sys/kernel/iommu_groups/{group}")
+            self._link(folder, self.root / f"sys/kernel/iommu_groups/{group}/devices/{address}", folder)
+        if driver == "vfio-pci":
+            self.node(f"vfio/{group}")
+            self.node("vfio/vfio")
+        self._children(folder, folder, nodes)
+        self._link(folder, self.root / "sys/bus/pci/devices" / address, folder)
+        return folder
+
+    def unplug(self, folder):
+        for path in reversed(self._made.pop(folder)):
+            path.unlink()
+        shutil.rmtree(folder)
