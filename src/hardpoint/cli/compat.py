@@ -5,7 +5,7 @@ import sys
 from hardpoint.compat.flags import ExitError
 from hardpoint.support.log import printable
 
-NAMES = ("topology-sample", "kubernetes-sample", "azure-nic", "alibaba-sgx")
+NAMES = ("topology-sample", "kubernetes-sample", "azure-nic", "alibaba-sgx", "generic-device-plugin")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
