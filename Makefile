@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: try test lint e2e hardware proto clean
+.PHONY: try test lint e2e hardware proto manifest clean
 
 try: $(READY)
 	$(BIN)/hardpoint try
@@ -19,13 +19,16 @@ lint: $(READY)
 	$(BIN)/python tools/generate_wire.py --check
 
 e2e: $(READY)
-	$(BIN)/pytest -q tests/e2e
+	tools/testkit exec $(BIN)/pytest -q tests/e2e
 
 hardware: $(READY)
 	tools/hwvm run $(BIN)/pytest -q -p no:cacheprovider tests/hardware
 
 proto: $(READY)
 	$(BIN)/python tools/generate_wire.py
+
+manifest:
+	tools/testkit exec helm template hardpoint charts/hardpoint --namespace kube-system >deploy/hardpoint.yaml
 
 clean:
 	rm -rf $(VENV) build dist

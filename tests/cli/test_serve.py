@@ -83,9 +83,10 @@ def test_a_crashs_socket_is_removed_but_no_one_elses(peer, serve):
 def test_the_older_instance_returns_when_the_newer_is_killed(peer, serve):
     older = serve(CONFIG)
     older.logs("registered with")
-    newer = serve(CONFIG.replace("null", "zero"))
+    newer = serve(None)
     newer.logs("registered with")
     newer.stop(signal.SIGKILL)
+    eventually(lambda: peer.count(NAME) >= 3)
     peer.plugin(NAME, healthy("null"))
 
 

@@ -1,5 +1,9 @@
+import subprocess
+
 import pytest
 
+from tests.kit.chart import Release
+from tests.kit.command import ROOT
 from tests.kit.realnode import RealNode
 
 
@@ -19,6 +23,24 @@ def node(cluster):
     yield cluster
     logs = cluster.clean()
     print(logs)
+    assert "Traceback" not in logs
+
+
+@pytest.fixture(scope="session")
+def image(cluster):
+    archive = cluster.scratch / "image.tar"
+    subprocess.run([ROOT / "tools/testkit", "image", archive], check=True)
+    cluster.run("ctr", "-n", "k8s.io", "images", "import", archive)
+    archive.unlink()
+
+
+@pytest.fixture
+def chart(node, image):
+    release = Release(node)
+    yield release
+    logs = release.logs()
+    print(logs)
+    release.uninstall()
     assert "Traceback" not in logs
 
 

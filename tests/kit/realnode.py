@@ -148,6 +148,8 @@ class RealNode:
         response = connection.getresponse()
         text = response.read().decode()
         connection.close()
+        if response.status == 429:  # A new resource type is not ready yet.
+            return self.api(method, path, body, content_type)
         if response.status == 404 or ("/log" in path and response.status == 400):
             return None
         assert response.status < 300, text

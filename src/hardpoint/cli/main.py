@@ -18,6 +18,7 @@ COMMANDS = {
     "serve": ("serve", "offer the devices of a config file to the kubelet"),
     "try": ("try_", "show what pods would get from a config, without a cluster"),
     "scan": ("scan", "show this machine's devices, or what a config matches"),
+    "status": ("status", "show each resource and device of a running daemon, and who holds it"),
     "kubelet": ("kubelet", "run a stand-in kubelet for a plugin in any language"),
     "compat": ("compat", "stand in for another device plugin, with that plugin's flags"),
 }

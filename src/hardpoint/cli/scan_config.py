@@ -14,26 +14,10 @@ from hardpoint.support.log import current_resource
 from hardpoint.support.waiting import running
 
 
-class _Notes(logging.Handler):
-    """What the daemon would log about each resource."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.by_resource: dict[str, list[str]] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        name = getattr(record, "resource", "")
-        self.by_resource.setdefault(name, []).append(record.getMessage().removeprefix(f"{name}: "))
-
-
 def report(path: str, host_root: str, *, as_json: bool) -> int:
     places = HostPlaces(host_root)
     resources = load(path, places)
-    notes = _Notes()
-    logger = logging.getLogger("hardpoint")
-    logger.addHandler(notes)
-    logger.setLevel(logging.WARNING)
-    logger.propagate = False
+    logging.getLogger("hardpoint").setLevel(logging.CRITICAL)  # The report holds what it would say.
     inventories = run_until_signalled(_scan_all(resources, places))
     if inventories is None:
         return 130
@@ -42,7 +26,7 @@ def report(path: str, host_root: str, *, as_json: bool) -> int:
             "name": inventory.resource.name,
             "problem": inventory.failure,
             "devices": device_report.describe(inventory.stock or ()),
-            "notes": notes.by_resource.get(inventory.resource.name, []),
+            "notes": inventory.notes,
         }
         for inventory in inventories
     ]

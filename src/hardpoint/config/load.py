@@ -1,10 +1,11 @@
 """From a file to the resources that this host serves."""
 
 import os
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from hardpoint.config.plugins import Surroundings, known_words, make_plugin
-from hardpoint.config.schema import ConfigSpec, MountSpec, ResourceSpec, as_list
+from hardpoint.config.schema import SOURCES, ConfigSpec, MountSpec, ResourceSpec, as_list
 from hardpoint.documents.convert import convert
 from hardpoint.documents.node import Node, suggestion
 from hardpoint.documents.parse import parse_one
@@ -28,7 +29,9 @@ def load(path: str, places: HostPlaces) -> list[Resource]:
     return resources_in(read_text(path), path, places)
 
 
-def resources_in(text: str, path: str, places: HostPlaces) -> list[Resource]:
+def resources_in(text: str, path: str, places: HostPlaces, previous: Iterable[Resource] = ()) -> list[Resource]:
+    """What is unchanged since `previous` is reused: a whole resource, or its plugin."""
+    before = {resource.name: resource for resource in previous}
     root = parse_one(text, path)
     if root.value is None:
         raise root.error("the file is empty; it needs the key 'resources' (write `resources: {}` to serve nothing)")
@@ -47,17 +50,21 @@ def resources_in(text: str, path: str, places: HostPlaces) -> list[Resource]:
             log.info("%s: not served here, since %r matches none of its hosts", name, node_name())
             continue
         try:
-            resources.append(_resource(name, spec, shape, around))
+            resources.append(_resource(name, spec, shape, around, before.get(name)))
         except UsageError as error:
             raise node.error(f"resources.{name}.{spec.source}: {error}", key=spec.source) from None
     return resources
 
 
-def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings) -> Resource:
+def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings, old: Resource | None) -> Resource:
+    if old and old.origin == spec:
+        return old
+    same_source = old and all(getattr(old.origin, key) == getattr(spec, key) for key in (*SOURCES, "options"))
     shared = as_list(spec.shared_paths)
     return Resource(
         name,
-        make_plugin(name, spec, around),
+        old.plugin if old and same_source else make_plugin(name, spec, around),
+        origin=spec,
         shape=None if shape == Shape() else shape,
         shared=SharedPaths(shared, spec.permissions or "rw", around.places.root) if shared else None,
         health=spec.health.check() if spec.health else None,

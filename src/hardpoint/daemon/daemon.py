@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Self
 
 from hardpoint.daemon import http
 from hardpoint.daemon.overlap import Overlaps
 from hardpoint.daemon.settings import Settings
+from hardpoint.daemon.state import Front, Served, State
 from hardpoint.fronts.deviceplugin.folder import PluginFolder
 from hardpoint.fronts.deviceplugin.front import DevicePluginFront
 from hardpoint.inventory.inventory import Inventory
@@ -21,18 +21,16 @@ from hardpoint.support.waiting import Backoff, running, stop
 _OVERLAP_DELAY = 0.02  # After the kubelet has the list.
 
 
-@dataclass
-class Served:
-    inventory: Inventory
-    front: DevicePluginFront
-    task: asyncio.Task[None]
-
-
 class Daemon:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.served: dict[str, Served] = {}
-        self.routes = {"/healthz": lambda: http.Reply(200, "ok\n"), "/readyz": self._readiness}
+        self.state = State()
+        self.served = self.state.served
+        self.routes = {
+            "/healthz": lambda: http.Reply(200, "ok\n"),
+            "/readyz": self._readiness,
+            "/metrics": self._metrics,
+        }
         self._stack = contextlib.AsyncExitStack()
         self._folder = PluginFolder(settings.plugin_dir, settings.kubelet_socket)
         self._overlaps = Overlaps(settings.host_root)
@@ -75,6 +73,15 @@ class Daemon:
             served.inventory.handover.sync(served.inventory.resource, [])
         log.info("%s: no longer served", name)
 
+    async def apply(self, resources: Sequence[Resource]) -> None:
+        """Serve these and no others, disturbing only what differs."""
+        for resource in resources:
+            if resource.name in self.served:
+                self.served[resource.name].inventory.reconfigure(resource)
+            else:
+                self.add(resource)
+        await asyncio.gather(*map(self.remove, self.served.keys() - {resource.name for resource in resources}))
+
     def register_again(self) -> None:
         for served in self.served.values():
             served.front.register_again()
@@ -85,6 +92,11 @@ class Daemon:
     def _readiness(self) -> http.Reply:
         lines = [printable(f"{name}: {problem}") + "\n" for name, problem in self.problems().items()]
         return http.Reply(503, "".join(lines)) if lines else http.Reply(200, "ok\n")
+
+    def _metrics(self) -> http.Reply:
+        from hardpoint.daemon import metrics
+
+        return metrics.scrape(metrics.Metrics(self.state))
 
     async def _stop_all(self) -> None:
         tasks = [served.task for served in self.served.values()]
@@ -105,7 +117,7 @@ class Daemon:
         self._overlaps.review((name, s.inventory.stock) for name, s in self.served.items() if s.inventory.stock)
 
 
-async def _serve(inventory: Inventory, front: DevicePluginFront) -> None:
+async def _serve(inventory: Inventory, front: Front) -> None:
     async with running(_persist(inventory.run)):  # The plugin stops last, after calls in flight are answered.
         await _persist(front.run)
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Self
 
-from hardpoint.daemon import process
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
@@ -81,7 +80,8 @@ def run(
 ) -> None:
     """Serve until SIGTERM or SIGINT. Logs to stderr unless the program has set logging up."""
     log_output.set_up_unless_done()
-    process.run_until_signalled(serve(plugins, plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen))
+    settings = Settings.resolve(plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen)
+    Program(settings, resources_of(plugins)).run()
 
 
 def resources_of(plugins: Mapping[str, Plugin]) -> list[Resource]:

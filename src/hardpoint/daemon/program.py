@@ -1,6 +1,7 @@
 """A daemon as a whole process."""
 
 import asyncio
+import contextlib
 import signal
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.process import STOP_SIGNALS, run_until_signalled
 from hardpoint.daemon.settings import Settings
+from hardpoint.daemon.status import status_socket
 from hardpoint.inventory.resource import Resource
 from hardpoint.support.waiting import forever
 
@@ -25,10 +27,12 @@ class Program:
     on_hangup: Callable[[Daemon], None] | None = None
 
     def run(self) -> None:
-        run_until_signalled(self.serve(), self.stop_signals)
+        run_until_signalled(self.serve(with_status=True), self.stop_signals)
 
-    async def serve(self) -> None:
-        async with Daemon(self.settings) as daemon:
+    async def serve(self, *, with_status: bool = False) -> None:
+        async with Daemon(self.settings) as daemon, contextlib.AsyncExitStack() as stack:
+            if with_status and self.settings.places.run_dir:
+                await stack.enter_async_context(status_socket(daemon.state, self.settings.places.run_dir))
             if self.on_hangup:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.on_hangup, daemon)
             for resource in self.resources:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hardpoint.daemon.http import parse_address
 from hardpoint.inventory.handover import HostPlaces
 from hardpoint.model.edits import StrPath
-from hardpoint.model.names import CDI_DIR, KUBELET_SOCKET, PLUGIN_DIR, RUN_DIR
+from hardpoint.model.names import CDI_DIR, KUBELET_ROOT, KUBELET_SOCKET, PLUGIN_DIR, RUN_DIR
 
 
 def _folder(given: StrPath | None, variable: str, default: str) -> str:
@@ -18,6 +18,7 @@ class Settings:
     kubelet_socket: str
     listen: str | None
     places: HostPlaces
+    kubelet_root: str = KUBELET_ROOT
 
     @property
     def host_root(self) -> str:
@@ -44,6 +45,7 @@ class Settings:
         host_root: StrPath | None = None,
         run_dir: StrPath | None = None,
         cdi_dir: StrPath | None = None,
+        kubelet_root: StrPath | None = None,
     ) -> "Settings":
         folder = _folder(plugin_dir, "HARDPOINT_PLUGIN_DIR", PLUGIN_DIR)
         if listen:
@@ -52,6 +54,7 @@ class Settings:
             plugin_dir=folder,
             kubelet_socket=os.fspath(kubelet_socket or os.path.join(folder, KUBELET_SOCKET)),
             listen=listen,
+            kubelet_root=_folder(kubelet_root, "HARDPOINT_KUBELET_ROOT", KUBELET_ROOT),
             places=HostPlaces(
                 root=_folder(host_root, "HARDPOINT_HOST_ROOT", "/"),
                 run_dir=_folder(run_dir, "HARDPOINT_RUN_DIR", RUN_DIR),

@@ -58,6 +58,8 @@ class Hooks:
 
     async def call(self, hook: str, *arguments: object, timeout: float | None = None) -> Any:
         """The hook's result, or a DeviceError that names the cause."""
+        if not self.started and hook != "on_start":
+            raise HookError(f"{hook} cannot run, since the plugin's on_start has not succeeded")
         limit = timeout or self.plugin.hook_timeout
         if not _blocks(getattr(self.plugin, hook)):
             return await self._call(hook, arguments, limit)

@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING
 
 from hardpoint.inventory import review
 from hardpoint.inventory.changes import changes
+from hardpoint.inventory.gate import Gate
 from hardpoint.inventory.handover import Handover, HostPlaces
 from hardpoint.inventory.hooks import Hooks
 from hardpoint.inventory.presence import Presence
 from hardpoint.inventory.resource import Resource
 from hardpoint.inventory.shaping import Shaping
+from hardpoint.inventory.tally import Tally
 from hardpoint.inventory.trigger import Trigger
 from hardpoint.linux.numa import machine_nodes
 from hardpoint.model.device import Device
 from hardpoint.model.errors import Error, describe
 from hardpoint.model.series import Series
 from hardpoint.model.stock import Stock
-from hardpoint.support.log import Notices, log, log_some
-from hardpoint.support.waiting import Backoff, running, until_safety_tick
+from hardpoint.support.log import Notices, log, log_some, notice_board
+from hardpoint.support.waiting import Backoff, Signal, running, stop, until_safety_tick
 
 if TYPE_CHECKING:
     from hardpoint.inventory.monitor import Monitor
@@ -40,6 +42,12 @@ class Inventory:
         """None until the first scan succeeds."""
         self.failure: str | None = None
         self.listeners: list[Callable[[], None]] = []
+        self.tally = Tally()
+        self.gate = Gate()
+        self._wanted = resource
+        self._published_for = resource
+        self._signal = Signal()
+        self._board: dict[Notices, None] = {}
         self._loop = asyncio.get_running_loop()
         self._trigger = Trigger()
         self._presence = Presence()
@@ -50,16 +58,53 @@ class Inventory:
         self._scan_notes: list[str] = []
         self._notices = Notices()
 
+    @property
+    def notes(self) -> list[str]:
+        """What is amiss now, as the log has said once."""
+        return [
+            *([self.failure] if self.failure else []),
+            *(text for notices in self._board for text in notices.current),
+        ]
+
+    def reconfigure(self, resource: Resource) -> None:
+        """The last list stays until the new config gives one."""
+        self._wanted = resource
+        self._signal.notify()
+
     async def run(self) -> None:
-        try:
-            await self._start()
-            async with running(self._watch()):
-                for _ in range(2):  # Let `watch` begin first, so that no change falls between it and the scan.
-                    await asyncio.sleep(0)
-                await self._keep_scanning()
-        finally:
-            await self._stop_monitor()
-            await self.hooks.close()
+        notice_board.set(self._board)
+        while True:
+            life = asyncio.create_task(self._live())
+            life.add_done_callback(lambda _: self._signal.notify())
+            try:
+                await self._follow_config(life)
+                await self.gate.close()
+            finally:
+                try:
+                    await stop(life)
+                finally:
+                    await self._stop_monitor()
+                    await self.hooks.close()
+            self.resource, self.hooks = self._wanted, Hooks(self._wanted.plugin)
+            self._presence.forget_vanished()
+            self._board.clear()
+            self._notices = Notices()
+
+    async def _follow_config(self, life: "asyncio.Task[None]") -> None:
+        """Returns when the plugin itself has to be replaced."""
+        while True:
+            await self._signal.until(lambda: life.done() or self._wanted is not self.resource)
+            if life.done() or self._wanted.plugin is not self.resource.plugin:
+                return
+            self.resource = self._wanted
+            self._trigger.changed()
+
+    async def _live(self) -> None:
+        await self._start()
+        async with running(self._watch()):
+            for _ in range(2):  # Let `watch` begin first, so that no change falls between it and the scan.
+                await asyncio.sleep(0)
+            await self._keep_scanning()
 
     async def _start(self) -> None:
         backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
@@ -69,6 +114,7 @@ class Inventory:
             except Error as error:
                 self._fail(error)
                 self._publish()
+                self.gate.open()
                 await asyncio.sleep(backoff.next())
 
     async def _watch(self) -> None:
@@ -93,6 +139,8 @@ class Inventory:
             await self._scan()
             await self._start_monitor()
             self._publish()
+            if self._wanted.plugin is self.hooks.plugin:
+                self.gate.open()
             now = self._loop.time()
             if self.failure is None:
                 backoff.reset()
@@ -104,10 +152,12 @@ class Inventory:
 
     async def _scan(self) -> None:
         notes: list[str] = []
+        self.tally.scans += 1
         try:
             found = review.by_id(await self.hooks.call("discover"), notes)
             self._presence.update(found, self._loop.time(), self.hooks.plugin.linger)
         except Exception as error:  # What `discover` returns is the author's code too.
+            self.tally.scan_errors += 1
             self._fail(error)
             return
         if self.failure:
@@ -117,6 +167,8 @@ class Inventory:
 
     async def _start_monitor(self) -> None:
         """The first list waits for the first checks: the kubelet admits pods by it."""
+        if self._monitor and self._monitor.check != self.resource.health:
+            await self._stop_monitor()
         if self.resource.health and self._monitor is None and not self.failure:
             from hardpoint.inventory.monitor import Monitor
 
@@ -157,12 +209,14 @@ class Inventory:
             devices if isinstance(devices, Series) else [d for d in stock if not self._presence.has_vanished(d.id)]
         )
         self.handover.sync(self.resource, present)
-        if old is None or old.content != devices:
-            self.stock = stock
+        changed = old is None or old.content != devices
+        if changed or self._published_for is not self.resource:
+            self.stock, self._published_for = stock, self.resource
             for listener in self.listeners:
                 listener()
+        if changed:
             log_some(logging.INFO, list(changes(old, stock)))
-        self._notices.set([*notes, *review.numa_notes(stock, machine_nodes)])
+        self._notices.set([*notes, *review.numa_notes(stock, machine_nodes(self.places.root))])
 
     def _listed(self, notes: list[str]) -> dict[str, Device] | Series:
         now = self._loop.time()

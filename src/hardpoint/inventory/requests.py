@@ -1,5 +1,6 @@
 """Answering for a container, whichever API asks."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 from hardpoint.inventory.hooks import PREPARE_TIMEOUT, HookError
@@ -26,8 +27,19 @@ def look_up(inventory: Inventory, ids: Sequence[str], *, healthy_only: bool = Tr
     return Request(tuple(devices.values()), tuple(ids), name)
 
 
-async def allocate(inventory: Inventory, request: Request) -> Edits:
+async def allocate(inventory: Inventory, ids: Sequence[str]) -> Edits:
     """The answer in the device plugin API, which is replayed for the pod's life."""
+    began, failed = time.monotonic(), True
+    try:
+        async with inventory.gate:
+            edits = await _answer(inventory, look_up(inventory, ids))
+        failed = False
+        return edits
+    finally:
+        inventory.tally.count_allocation(time.monotonic() - began, failed=failed)
+
+
+async def _answer(inventory: Inventory, request: Request) -> Edits:
     if not request.devices:
         return Edits()
     parts = {device.id: inventory.handover.edits_of(device) for device in request.devices}
@@ -49,23 +61,26 @@ async def complete_edits(inventory: Inventory, request: Request, parts: list[Edi
     return edits
 
 
-async def prepare(inventory: Inventory, request: Request) -> None:
-    if inventory.hooks.has("on_prepare"):
-        await inventory.hooks.call("on_prepare", request, timeout=PREPARE_TIMEOUT)
+async def prepare(inventory: Inventory, ids: Sequence[str]) -> None:
+    async with inventory.gate:
+        if inventory.hooks.has("on_prepare"):
+            await inventory.hooks.call(
+                "on_prepare", look_up(inventory, ids, healthy_only=False), timeout=PREPARE_TIMEOUT
+            )
 
 
 def has_preference(inventory: Inventory) -> bool:
-    shape = inventory.resource.shape
     return (
         inventory.resource.prefer is not None
         or inventory.hooks.has("on_prefer")
-        or (shape is not None and (shape.slots or 1) > 1)
         or (inventory.stock is not None and inventory.stock.count() > len(inventory.stock))
     )
 
 
 async def prefer(inventory: Inventory, available: Sequence[str], must_include: Sequence[str], size: int) -> list[str]:
     """Never fails, since the kubelet would reject the pod."""
+    if not has_preference(inventory):
+        return list(dict.fromkeys([*must_include, *available[:size]]))[: max(size, len(must_include))]
     stock = inventory.stock
     devices = {id: device for id in (*must_include, *available) if stock and (device := stock.find(id))}
     choice = Choice(tuple(available), tuple(must_include), size, devices)

@@ -19,3 +19,5 @@ class Resource:
     health: HealthCheck | None = None
     prefer: Strategy | None = None
     cdi: bool = False
+    origin: object = None
+    """The config's section, if it has one."""

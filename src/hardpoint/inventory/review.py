@@ -1,6 +1,6 @@
 """Checking what `discover` returned."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from hardpoint.model.device import Device
 from hardpoint.model.errors import UsageError
@@ -35,10 +35,10 @@ def without_slot_clashes(devices: dict[str, Device], notes: list[str]) -> dict[s
     return {id: device for id, device in devices.items() if id not in clashes} if clashes else devices
 
 
-def numa_notes(stock: Stock, machine_nodes: Callable[[], frozenset[int]]) -> Iterator[str]:
+def numa_notes(stock: Stock, machine_nodes: frozenset[int]) -> Iterator[str]:
     kinds = {device.numa_nodes for device, _ in stock.kinds()}
     if () in kinds and len(kinds) > 1:
         yield "only some devices have NUMA nodes; strict topology policies never pick the others"
     for node in sorted({node for nodes in kinds for node in nodes}):
-        if node not in machine_nodes():
+        if node not in machine_nodes:
             yield f"NUMA node {node} does not exist on this machine; strict topology policies never pick its devices"

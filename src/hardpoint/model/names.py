@@ -5,6 +5,7 @@ import re
 from hardpoint.model.errors import UsageError
 
 PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+KUBELET_ROOT = "/var/lib/kubelet"  # Some distributions move it. PLUGIN_DIR does not move with it.
 RUN_DIR = "/run/hardpoint"
 CDI_DIR = "/var/run/cdi"
 KUBELET_SOCKET = "kubelet.sock"

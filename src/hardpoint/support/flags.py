@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from hardpoint.model.names import CDI_DIR, PLUGIN_DIR, RUN_DIR
+from hardpoint.model.names import CDI_DIR, KUBELET_ROOT, PLUGIN_DIR, RUN_DIR
 from hardpoint.support import log_output
 
 
@@ -23,14 +23,21 @@ def start_logging(options: argparse.Namespace, default_level: str = "info") -> N
 
 
 def add_serving(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--listen", metavar="HOST:PORT", help="serve /healthz and /readyz (default: no port)")
+    parser.add_argument("--listen", metavar="HOST:PORT", help="serve /healthz, /readyz, /metrics (default: no port)")
     parser.add_argument("--plugin-dir", metavar="DIR", help=f"default: $HARDPOINT_PLUGIN_DIR, else {PLUGIN_DIR}")
     parser.add_argument("--kubelet-socket", metavar="PATH", help="default: kubelet.sock in the plugin folder")
-    parser.add_argument(
-        "--run-dir", metavar="DIR", help=f"for links and state (default: $HARDPOINT_RUN_DIR, else {RUN_DIR})"
-    )
+    add_run_dir(parser)
     parser.add_argument("--cdi-dir", metavar="DIR", help=f"for CDI specs (default: $HARDPOINT_CDI_DIR, else {CDI_DIR})")
     add_host_root(parser)
+
+
+def add_run_dir(parser: argparse.ArgumentParser) -> None:
+    about = f"for links, state and the status socket (default: $HARDPOINT_RUN_DIR, else {RUN_DIR})"
+    parser.add_argument("--run-dir", metavar="DIR", help=about)
+
+
+def add_kubelet_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kubelet-root", metavar="DIR", help=f"default: $HARDPOINT_KUBELET_ROOT, else {KUBELET_ROOT}")
 
 
 def add_host_root(parser: argparse.ArgumentParser) -> None:

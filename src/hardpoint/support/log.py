@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 current_resource: ContextVar[str | None] = ContextVar("resource", default=None)
+notice_board: ContextVar["dict[Notices, None] | None"] = ContextVar("notices", default=None)
+"""Where a task's notices are gathered while they hold."""
 MAX_LINES_AT_ONCE = 20
 
 if TYPE_CHECKING:
@@ -41,6 +43,8 @@ class Notices:
         now = dict.fromkeys(notices)
         log_some(self._level, [notice for notice in now if notice not in self.current])
         self.current = now
+        if (board := notice_board.get()) is not None:
+            board.update({self: None}) if now else board.pop(self, None)
 
 
 def printable(text: str) -> str:

@@ -18,9 +18,11 @@ SEND_TIMEOUT = 30.0
 
 
 def options_of(inventory: Inventory) -> pb.DevicePluginOptions:
+    # An edit can add slots, and announcing the call only then would take a new registration.
+    reloadable = inventory.resource.origin is not None
     return pb.DevicePluginOptions(
         pre_start_required=inventory.hooks.has("on_prepare"),
-        get_preferred_allocation_available=requests.has_preference(inventory),
+        get_preferred_allocation_available=reloadable or requests.has_preference(inventory),
     )
 
 
@@ -67,15 +69,14 @@ class Endpoint:
     async def _allocate(self, call: pb.AllocateRequest) -> pb.AllocateResponse:
         response = pb.AllocateResponse()
         try:
-            containers = [requests.look_up(self._inventory, list(c.devices_ids)) for c in call.container_requests]
-            for request in containers:
-                api.add_answer(response, await requests.allocate(self._inventory, request))
+            for container in call.container_requests:
+                ids = list(container.devices_ids)
+                api.add_answer(response, await requests.allocate(self._inventory, ids))
+                if log.isEnabledFor(logging.DEBUG):
+                    log.debug("allocated %s", _some(ids))
         except DeviceError as error:
             log.warning("refused an allocation: %s", error)
             raise
-        if log.isEnabledFor(logging.DEBUG):
-            for request in containers:
-                log.debug("allocated %s", _some(request.ids))
         return response
 
     async def _prefer(self, call: pb.PreferredAllocationRequest) -> pb.PreferredAllocationResponse:
@@ -92,9 +93,7 @@ class Endpoint:
 
     async def _pre_start(self, call: pb.PreStartContainerRequest) -> pb.PreStartContainerResponse:
         try:
-            if self._inventory.hooks.has("on_prepare"):
-                request = requests.look_up(self._inventory, list(call.devices_ids), healthy_only=False)
-                await requests.prepare(self._inventory, request)
+            await requests.prepare(self._inventory, list(call.devices_ids))
         except DeviceError as error:
             log.warning("refused a container's start: %s", error)
             raise

@@ -43,7 +43,6 @@ class DevicePluginFront:
         self._notices = Notices()
         self._setback: str | None = "not registered yet"
         self._wanted = options_of(inventory)
-        self.registrations = 0
         self._asked_again = False
         self._gate_open = False
         self._registered_with: object = None
@@ -200,7 +199,7 @@ class DevicePluginFront:
         if why := lost():
             return why
         self._setback, self._registered_with = None, kubelet
-        self.registrations += 1
+        self._inventory.tally.registrations += 1
         log.info("registered with the kubelet: %s", self._listing.summary)
         with contextlib.closing(Siblings(self._signal.notify)) as siblings:
 

@@ -1,0 +1,48 @@
+{{- define "hardpoint.name" -}}
+{{- ternary .Release.Name (printf "%s-hardpoint" .Release.Name) (contains "hardpoint" .Release.Name) | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "hardpoint.selector" -}}
+app.kubernetes.io/name: hardpoint
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "hardpoint.metadata" -}}
+name: {{ include "hardpoint.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "hardpoint.selector" . | nindent 2 }}
+{{- end -}}
+
+{{/* The config as the file's text. */}}
+{{- define "hardpoint.config" -}}
+{{- if not .Values.config -}}
+resources: {}
+{{- else if kindIs "string" .Values.config -}}
+{{- .Values.config | trimPrefix "\ufeff" | replace "\r\n" "\n" -}}
+{{- else -}}
+{{- toYaml .Values.config -}}
+{{- end -}}
+{{- end -}}
+
+{{/* What the config and the drop-in need of the host and the cluster, as JSON. */}}
+{{- define "hardpoint.needs" -}}
+{{- $needs := dict -}}
+{{- if .Values.compat.name -}}
+  {{- $_ := set $needs "nodeInfo" (eq .Values.compat.name "azure-nic") -}}
+  {{- $_ := set $needs "tmp" (eq .Values.compat.name "kubernetes-sample") -}}
+  {{- $_ := set $needs "cdi" $needs.tmp -}}
+{{- else -}}
+  {{- $config := include "hardpoint.config" . | replace "\t" " " | fromYaml -}}
+  {{- if $config.Error -}}
+    {{- fail (printf "the config is not valid YAML: %s" $config.Error) -}}
+  {{- end -}}
+  {{- range $name, $resource := $config.resources -}}
+    {{- $resource = default dict $resource -}}
+    {{- if has (toString $resource.cdi | lower) (list "true" "yes" "y" "on") }}{{ $_ := set $needs "cdi" true }}{{ end -}}
+    {{- if $resource.udev }}{{ $_ := set $needs "udev" true }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- $_ := set $needs "api" $needs.nodeInfo -}}
+{{- toJson $needs -}}
+{{- end -}}

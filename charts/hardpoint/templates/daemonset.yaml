@@ -1,0 +1,135 @@
+{{- $needs := include "hardpoint.needs" . | fromJson }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "hardpoint.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "hardpoint.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "hardpoint.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- range $key := list "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      automountServiceAccountToken: {{ ternary true false (not (not $needs.api)) }}
+      {{- if $needs.api }}
+      serviceAccountName: {{ include "hardpoint.name" . }}
+      {{- end }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 40
+      containers:
+        - name: hardpoint
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            {{- if .Values.compat.name }}
+            - compat
+            - {{ .Values.compat.name }}
+            {{- else }}
+            - serve
+            - --config=/etc/hardpoint/config.yaml
+            {{- end }}
+            - --listen=:{{ .Values.port }}
+            - --log-level={{ .Values.logLevel | replace "warning" "warn" }}
+            - --log-format={{ .Values.logFormat }}
+            {{- range .Values.compat.args }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: HARDPOINT_HOST_ROOT, value: /host}
+            - {name: HARDPOINT_KUBELET_ROOT, value: {{ .Values.kubeletRoot | quote }}}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ .Values.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- if .Values.privileged }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- end }}
+            {{- with .Values.seLinuxOptions }}
+            seLinuxOptions: {{ toJson . }}
+            {{- end }}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" .Values.kubeletRoot | clean | quote }}, readOnly: true}
+            - {name: run, mountPath: /run/hardpoint}
+            - {name: dev, mountPath: /host/dev, readOnly: true}
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            {{- if not .Values.compat.name }}
+            - {name: config, mountPath: /etc/hardpoint, readOnly: true}
+            {{- end }}
+            {{- if $needs.udev }}
+            - {name: udev, mountPath: /host/run/udev/data, readOnly: true}
+            {{- end }}
+            {{- if $needs.cdi }}
+            - {name: cdi, mountPath: /var/run/cdi}
+            {{- end }}
+            {{- if $needs.tmp }}
+            - {name: tmp, mountPath: /tmp}
+            {{- end }}
+            {{- range $number, $path := .Values.hostPaths }}
+            - {name: host-{{ $number }}, mountPath: {{ printf "/host%s" $path | quote }}, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - {name: device-plugins, hostPath: {path: {{ .Values.pluginDir | quote }}, type: Directory}}
+        - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" .Values.kubeletRoot | clean | quote }}, type: DirectoryOrCreate}}
+        - {name: run, hostPath: {path: /run/hardpoint, type: DirectoryOrCreate}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
+        {{- if not .Values.compat.name }}
+        - {name: config, configMap: {name: {{ include "hardpoint.name" . }}}}
+        {{- end }}
+        {{- if $needs.udev }}
+        - {name: udev, hostPath: {path: /run/udev/data, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if $needs.cdi }}
+        - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if $needs.tmp }}
+        - {name: tmp, hostPath: {path: /tmp, type: Directory}}
+        {{- end }}
+        {{- range $number, $path := .Values.hostPaths }}
+        - {name: host-{{ $number }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,26 @@
+{{- $needs := include "hardpoint.needs" . | fromJson }}
+{{- if $needs.api }}
+{{- $name := printf "%s-%s" (include "hardpoint.name" .) .Release.Namespace }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "hardpoint.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+rules:
+  {{- if $needs.nodeInfo }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, watch]}
+  - {apiGroups: [multitenancy.acn.azure.com], resources: [nodeinfo], verbs: [get, watch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "hardpoint.name" . }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

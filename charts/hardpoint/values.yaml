@@ -1,0 +1,57 @@
+# Hardpoint's config, as a map or as the file's text (--set-file config=config.yaml).
+# In a map, quote hardware IDs: Helm reads 0403 as the number 259.
+config: null
+
+# No image is published: build the Containerfile and push it.
+image:
+  repository: localhost/hardpoint
+  tag: "" # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Run a drop-in in place of the config.
+compat:
+  name: ""
+  args: []
+
+# k0s and MicroK8s move the kubelet's root, but the plugin folder stays.
+kubeletRoot: /var/lib/kubelet
+pluginDir: /var/lib/kubelet/device-plugins
+
+# Host folders besides /dev and /sys that sources look at, such as /var/run/aesmd. Mounted read-only under /host.
+hostPaths: []
+
+# Needed only if a health command or a Python plugin opens devices.
+privileged: false
+# On a host with SELinux: {type: spc_t}
+seLinuxOptions: {}
+
+port: 8080
+logLevel: info
+logFormat: text
+
+# docs/performance.md has the measured memory. There is no CPU limit, since throttling delays registration.
+resources:
+  requests: {cpu: 10m, memory: 48Mi}
+  limits: {memory: 128Mi}
+
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Both need the Prometheus operator.
+podMonitor:
+  enabled: false
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}

@@ -1,0 +1,57 @@
+"""Following the config file while the daemon runs."""
+
+import asyncio
+import os
+
+from hardpoint.config.load import resources_in
+from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.state import ConfigState
+from hardpoint.documents.text import read_text
+from hardpoint.inventory.handover import HostPlaces
+from hardpoint.linux.follow import follow_file
+from hardpoint.model.errors import UsageError
+from hardpoint.support.log import log
+from hardpoint.support.waiting import running
+
+
+class LiveConfig:
+    def __init__(self, path: str, places: HostPlaces) -> None:
+        self._path = path
+        self._places = places
+        self._text: str | None = read_text(path)
+        self.resources = resources_in(self._text, path, places)
+        self._state = ConfigState(path)
+        self._due = asyncio.Event()
+        self._forced = False
+
+    def force(self, _: Daemon) -> None:
+        self._forced = True
+        self._due.set()
+
+    async def follow(self, daemon: Daemon) -> None:
+        daemon.state.config = self._state
+        async with running(*([follow_file(self._path, self._due.set)] if os.path.isfile(self._path) else [])):
+            while True:
+                await self._due.wait()
+                self._due.clear()
+                if self._load():
+                    await daemon.apply(self.resources)
+
+    def _load(self) -> bool:
+        forced, self._forced = self._forced, False
+        state, before, self._text = self._state, self._text, None
+        try:
+            self._text = read_text(self._path, regular_only=True)
+            if self._text == before and not (forced or state.error):
+                return False
+            self.resources = resources_in(self._text, self._path, self._places, self.resources)
+        except UsageError as error:
+            if forced or (str(error), self._text) != (state.error, before):
+                log.error("%s; keeping the last good config", error)
+                state.failures += 1
+            state.error = str(error)
+            return False
+        log.info("reloaded %s", self._path)
+        state.error = None
+        state.reloads += 1
+        return True

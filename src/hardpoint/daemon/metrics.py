@@ -1,0 +1,74 @@
+"""/metrics. Labels hold only resource names, which the config bounds."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from hardpoint.daemon.http import Reply
+from hardpoint.daemon.state import State
+from hardpoint.inventory.tally import LATENCY_BOUNDS
+from hardpoint.version import __version__
+
+_COUNTERS = {
+    "allocations": "Containers or claims that asked for devices, refused ones included.",
+    "allocation_errors": "Allocations that were refused or failed.",
+    "registrations": "Registrations that the kubelet took.",
+    "scans": "Scans for devices, failed ones included.",
+    "scan_errors": "Scans that failed.",
+}
+
+
+def scrape(collector: Collector) -> Reply:
+    registry = CollectorRegistry()
+    registry.register(collector)
+    ProcessCollector(registry=registry)
+    return Reply(200, generate_latest(registry).decode(), "text/plain; version=0.0.4; charset=utf-8")
+
+
+class Metrics(Collector):
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def collect(self) -> Iterator[Metric]:
+        build = GaugeMetricFamily("hardpoint_build_info", "Hardpoint's version.", labels=["version"])
+        build.add_metric([__version__], 1)
+        yield build
+        yield from self._devices()
+        yield from self._activity()
+        if config := self._state.config:
+            reloads = CounterMetricFamily("hardpoint_config_reloads", "Reloads of the config.", labels=["result"])
+            reloads.add_metric(["success"], config.reloads)
+            reloads.add_metric(["failure"], config.failures)
+            yield reloads
+            about = "0 while the config file is broken and the last good one is served."
+            yield GaugeMetricFamily("hardpoint_config_last_reload_successful", about, config.error is None)
+
+    def _devices(self) -> Iterator[Metric]:
+        ready = GaugeMetricFamily("hardpoint_resource_ready", "1 while the kubelet has the list.", labels=["resource"])
+        devices = GaugeMetricFamily("hardpoint_devices", "Listed devices.", labels=["resource", "health"])
+        slots = GaugeMetricFamily("hardpoint_slots", "Listed IDs, which pods count in.", labels=["resource", "health"])
+        for name, served in self._state.served.items():
+            ready.add_metric([name], served.front.problem is None)
+            kinds = list(served.inventory.stock.kinds()) if served.inventory.stock else []
+            for label, healthy in (("healthy", True), ("unhealthy", False)):
+                devices.add_metric(
+                    [name, label], sum(ids // kind.slots for kind, ids in kinds if kind.healthy == healthy)
+                )
+                slots.add_metric([name, label], sum(ids for kind, ids in kinds if kind.healthy == healthy))
+        yield from (ready, devices, slots)
+
+    def _activity(self) -> Iterator[Metric]:
+        tallies = {name: served.inventory.tally for name, served in self._state.served.items()}
+        for key, about in _COUNTERS.items():
+            counter = CounterMetricFamily(f"hardpoint_{key}", about, labels=["resource"])
+            for name, tally in tallies.items():
+                counter.add_metric([name], getattr(tally, key))
+            yield counter
+        latency = HistogramMetricFamily("hardpoint_allocation_duration_seconds", "Time to answer.", labels=["resource"])
+        for name, tally in tallies.items():
+            buckets = zip([*map(str, LATENCY_BOUNDS), "+Inf"], accumulate(tally.latencies), strict=True)
+            latency.add_metric([name], list(buckets), tally.allocation_seconds)
+        yield latency

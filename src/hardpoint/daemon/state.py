@@ -1,0 +1,38 @@
+"""What a daemon serves, as its routes and its status socket read it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from hardpoint.inventory.inventory import Inventory
+
+
+class Front(Protocol):
+    @property
+    def problem(self) -> str | None:
+        """Why the resource is not ready."""
+
+    async def run(self) -> None: ...
+
+    def register_again(self) -> None: ...
+
+
+@dataclass
+class Served:
+    inventory: Inventory
+    front: Front
+    task: asyncio.Task[None]
+
+
+@dataclass
+class ConfigState:
+    path: str
+    error: str | None = None
+    reloads: int = 0
+    failures: int = 0
+
+
+@dataclass
+class State:
+    served: dict[str, Served] = field(default_factory=dict)
+    config: ConfigState | None = None

@@ -1,0 +1,85 @@
+"""These need helm and promtool, but no node."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+import hardpoint
+from tests.kit.chart import CHART, render
+from tests.kit.command import ROOT
+
+
+def pod_of(objects):
+    return objects["DaemonSet"][0]["spec"]["template"]["spec"]
+
+
+def test_the_plain_manifest_is_current_and_so_is_the_version():
+    committed = filter(None, yaml.safe_load_all((ROOT / "deploy/hardpoint.yaml").read_text()))
+    assert {document["kind"]: [document] for document in committed} == render(), "run `make manifest`"
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == hardpoint.__version__
+
+
+def test_least_privilege_by_default():
+    pod = pod_of(render("config: {resources: {a.b/c: {paths: /dev/fuse}}}"))
+    (container,) = pod["containers"]
+    assert pod["automountServiceAccountToken"] is False
+    assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert "privileged" not in container["securityContext"]
+    assert [mount["name"] for mount in container["volumeMounts"] if not mount.get("readOnly")] == [
+        "device-plugins",
+        "run",
+    ]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "usb: {vendor: 0403}",
+        "usb: [{vendor: '0403', product: ['6001', 6015]}]",
+        "pci: {class: 03}",
+        "udev: {attributes: {idVendor: 1e10}}",
+    ],
+)
+def test_a_bare_hardware_id_is_refused(source):
+    assert "quote the ID" in render(f"config: {{resources: {{a.b/c: {{{source}}}}}}}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "resources:\n  a.b/c: {usb: {vendor: 0403}, cdi: yes} # {{ as is }}\n",
+        '{\n\t"resources": {"a.b/c": {"cdi": true}}\n}\n',
+    ],
+)
+def test_a_files_text_is_kept_and_its_features_get_their_mounts(text):
+    objects = render(json.dumps({"config": text}))
+    assert objects["ConfigMap"][0]["data"]["config.yaml"] == text
+    assert "cdi" in [volume["name"] for volume in pod_of(objects)["volumes"]]
+
+
+def test_the_kubelets_root_moves_without_the_plugin_folder():
+    volumes = {volume["name"]: volume for volume in pod_of(render("kubeletRoot: /var/lib/k0s/kubelet/"))["volumes"]}
+    assert volumes["pod-resources"]["hostPath"]["path"] == "/var/lib/k0s/kubelet/pod-resources"
+    assert volumes["device-plugins"]["hostPath"]["path"] == "/var/lib/kubelet/device-plugins"
+
+
+def test_compat_and_monitoring():
+    objects = render(
+        "{compat: {name: azure-nic}, podMonitor: {enabled: true, labels: {a: b}}, alerts: {enabled: true}}"
+    )
+    assert pod_of(objects)["containers"][0]["args"][:2] == ["compat", "azure-nic"]
+    assert pod_of(objects)["automountServiceAccountToken"] is True
+    assert objects["PodMonitor"][0]["metadata"]["labels"]["a"] == "b"
+    assert objects["PrometheusRule"][0]["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    assert "ConfigMap" not in objects
+
+
+def test_alert_rules_parse_and_name_metrics_that_exist(serve):
+    subprocess.run(["promtool", "check", "rules", CHART / "files/alerts.yaml"], check=True)
+    metrics = serve("resources: {a.b/c: {fake: 1}}", "--listen", "127.0.0.1:0").get("/metrics")[1]
+    subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
+    for name in re.findall(r"hardpoint_\w+", (CHART / "files/alerts.yaml").read_text()):
+        assert re.search(rf"^{name}\b", metrics, re.M)
