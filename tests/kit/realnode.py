@@ -111,10 +111,8 @@ class RealNode:
     def drain(self):
         """Delete all pods, and wait until the kubelet has freed their devices."""
         self.api("DELETE", f"{PODS}?gracePeriodSeconds=0")
-        eventually(
-            lambda: not pod_resources.ask(self.plugin_dir.parent / "pod-resources/kubelet.sock", "List").pod_resources,
-            60,
-        )
+        path = self.plugin_dir.parent / "pod-resources/kubelet.sock"
+        eventually(lambda: all(p.namespace != "default" for p in pod_resources.ask(path, "List").pod_resources), 60)
 
     def set_topology(self, policy, scope="container"):
         """Restart the kubelet with a policy, on a machine that seems to have two NUMA nodes."""

@@ -20,6 +20,7 @@ COMMANDS = {
     "scan": ("scan", "show this machine's devices, or what a config matches"),
     "status": ("status", "show each resource and device of a running daemon, and who holds it"),
     "kubelet": ("kubelet", "run a stand-in kubelet for a plugin in any language"),
+    "check": ("check", "test any device plugin against the kubelet's contract"),
     "compat": ("compat", "stand in for another device plugin, with that plugin's flags"),
 }
 

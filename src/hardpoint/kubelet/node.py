@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from hardpoint.kubelet.pods import Container, Pod, PodError, PodSpec
 from hardpoint.kubelet.registration import Registrar
 from hardpoint.kubelet.start import start_container
 from hardpoint.linux import sockets
+from hardpoint.linux.walk import ANY_NAME
 from hardpoint.model.errors import UsageError
 from hardpoint.model.names import KUBELET_SOCKET
 from hardpoint.support.waiting import Signal
@@ -29,6 +29,8 @@ class Places:
     plugin_dir: str
     pod_resources_socket: str
     registry_dir: str | None = None
+    root_for_plugins: str | None = None
+    """Where plugins see the registry's parent folder, if they run in another mount namespace."""
 
     @classmethod
     def under(cls, root: str) -> "Places":
@@ -75,7 +77,7 @@ class Node:
             self._prepare_folders()
             manager = self._manager = DeviceManager(places.plugin_dir, self._report)
             self._known_capacity = self.capacity()
-            registrar = Registrar(manager, places.plugin_dir, self._report)
+            registrar = Registrar(manager, places.plugin_dir, self._report, places.root_for_plugins)
             registration = Server(places.kubelet_socket)
             registration.unary(api.REGISTER, registrar.register)
             self._servers = [
@@ -164,7 +166,7 @@ class Node:
             None, (places.plugin_dir, os.path.dirname(places.pod_resources_socket), places.registry_dir)
         ):
             os.makedirs(folder, 0o750, exist_ok=True)
-        for path in [*sockets.matching(places.plugin_dir, re.compile(".*", re.DOTALL)), places.pod_resources_socket]:
+        for path in [*sockets.matching(places.plugin_dir, ANY_NAME), places.pod_resources_socket]:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 

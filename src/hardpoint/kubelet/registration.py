@@ -25,7 +25,8 @@ _REGISTRY_RETRY = 0.5
 
 
 class Registrar:
-    def __init__(self, manager: DeviceManager, folder: str, report: Report) -> None:
+    def __init__(self, manager: DeviceManager, folder: str, report: Report, root_for_plugins: str | None) -> None:
+        self._root_for_plugins = root_for_plugins
         self._manager = manager
         self._folder = folder
         self._report = report
@@ -73,7 +74,10 @@ class Registrar:
         with await Client.connect(path) as client:
             info = await client.call(registry.GET_INFO, registry_pb2.InfoRequest(), 1)
             if info.type == "DevicePlugin":
-                refusal = await self._admit(info.name, info.supported_versions, info.endpoint or path, None)
+                endpoint = info.endpoint or path
+                if self._root_for_plugins and endpoint.startswith(f"{self._root_for_plugins}/"):
+                    endpoint = os.path.dirname(os.path.dirname(path)) + endpoint.removeprefix(self._root_for_plugins)
+                refusal = await self._admit(info.name, info.supported_versions, endpoint, None)
             else:
                 refusal = f"no handler registered for plugin type: {info.type}"
             status = registry_pb2.RegistrationStatus(plugin_registered=not refusal, error=refusal)

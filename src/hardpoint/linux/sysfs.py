@@ -6,10 +6,9 @@ import stat
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from hardpoint.linux.walk import Walk
+from hardpoint.linux.walk import ANY_NAME, Walk
 from hardpoint.model.values import is_utf8
 
-_ANY_NAME = re.compile(".+", re.DOTALL)
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _USB_DEVICE = re.compile(r"usb[0-9]+|[0-9]+-[0-9]+(\.[0-9]+)*")
 _MAX_DEPTH = 12
@@ -38,7 +37,7 @@ class Sysfs:
 
     def subsystem(self, name: str) -> list["SysDevice"]:
         folders = filter(None, map(self.walk.resolve, (f"/sys/class/{name}", f"/sys/bus/{name}/devices")))
-        links = [f"{folder.path}/{match[0]}" for folder in folders for match in self.walk.list(folder.path, _ANY_NAME)]
+        links = [f"{folder.path}/{match[0]}" for folder in folders for match in self.walk.list(folder.path, ANY_NAME)]
         return sorted(filter(None, map(self.behind, filter(is_utf8, links))), key=lambda device: natural(device.name))
 
     def of_node(self, status: os.stat_result) -> "SysDevice | None":

@@ -5,6 +5,7 @@ import re
 import stat
 from typing import NamedTuple
 
+ANY_NAME = re.compile(".+", re.DOTALL)
 MAX_LINKS = 40  # The kernel's own limit for one path.
 
 

@@ -1,11 +1,10 @@
 """Hardware that a test cluster lacks."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from hardpoint.linux.walk import Walk
+from hardpoint.linux.walk import ANY_NAME, Walk
 from hardpoint.model import values
 from hardpoint.model.device import Device
 from hardpoint.model.edits import StrPath
@@ -14,8 +13,6 @@ from hardpoint.model.names import check_count
 from hardpoint.model.series import Series
 from hardpoint.sources.fake_file import read_devices
 from hardpoint.sources.settable import SettableSource
-
-_ANY_NAME = re.compile(".+", re.DOTALL)
 
 
 class Fake(SettableSource):
@@ -53,7 +50,7 @@ class Fake(SettableSource):
                 notes.append(f"{error}; keeping the last devices")
         reasons = {id: "" if healthy else "set_healthy() turned it off" for id, healthy in self._flipped.items()}
         if self._faults and (folder := walk.resolve(self._faults)):
-            reasons |= {match[0]: f"{self._faults}/{match[0]} exists" for match in walk.list(folder.path, _ANY_NAME)}
+            reasons |= {match[0]: f"{self._faults}/{match[0]} exists" for match in walk.list(folder.path, ANY_NAME)}
         if not reasons:
             return self._devices
         return [

@@ -1,19 +1,16 @@
 """What the sources that read sysfs share."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 
 from hardpoint.linux.hardware import attributes_of
 from hardpoint.linux.sysfs import SysDevice, Sysfs
 from hardpoint.linux.uevents import follow_uevents
-from hardpoint.linux.walk import Walk
+from hardpoint.linux.walk import ANY_NAME, Walk
 from hardpoint.model.device import Device
 from hardpoint.model.edits import DeviceNode, Edits
 from hardpoint.sources.host import HostSource, numa_for_all_or_none
 from hardpoint.support.waiting import running
-
-_ANY_NAME = re.compile(".+", re.DOTALL)
 
 
 class KernelSource(HostSource):
@@ -25,7 +22,7 @@ class KernelSource(HostSource):
 
     def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         if dev := walk.resolve("/dev"):  # For a pod in a user namespace, which gets no kernel events.
-            walk.list(dev.path, _ANY_NAME)
+            walk.list(dev.path, ANY_NAME)
         return numa_for_all_or_none(self._find(Sysfs(walk), notes))
 
     async def watch(self, changed: Callable[[], None]) -> None:

@@ -25,7 +25,7 @@ class Background:
         self._thread = threading.Thread(target=self._work, name="hardpoint-kubelet", daemon=True)
         self._thread.start()
 
-    def run(self, job: Coroutine[Any, Any, T], timeout: float) -> T:
+    def run(self, job: Coroutine[Any, Any, T], timeout: float | None) -> T:
         """Raises TimeoutError, by the real clock."""
         future = asyncio.run_coroutine_threadsafe(job, self.loop)
         try:

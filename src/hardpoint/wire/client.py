@@ -82,6 +82,7 @@ class Client:
                     receive(message)
                     if not method.cardinality.server_streaming:
                         break
+                    await asyncio.sleep(0)  # Buffered messages come without a pause, and a flood would starve the loop.
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""`hardpoint check`: any device plugin against the kubelet's contract."""
