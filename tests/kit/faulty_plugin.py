@@ -102,7 +102,7 @@ def stay_forever_if(*faults):
 
 def come_up():
     while not kubelet_answers():
-        stay_forever_if("late-kubelet", "never-recovers")
+        stay_forever_if("late-kubelet")
         time.sleep(0.01)
     plugin = Plugin()
     if FAULT == "serves-first":
@@ -139,10 +139,10 @@ def main():
             plugin.path.unlink(missing_ok=True)
         os._exit(0)
 
-    signal.signal(signal.SIGTERM, signal.SIG_IGN if FAULT in ("sigterm", "never-recovers") else leave)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if FAULT == "sigterm" else leave)
     while True:
         plugin = come_up()
-        stay_forever_if("never-recovers", "list-size")
+        stay_forever_if("list-size")
         while plugin.path.exists() and (not plugin.opened or plugin.streams or FAULT == "lost-stream"):
             time.sleep(0.01)
         if not kubelet_answers() or not plugin.path.exists():

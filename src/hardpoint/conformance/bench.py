@@ -13,6 +13,7 @@ from hardpoint.kubelet import checkpoint
 from hardpoint.kubelet.node import Node
 from hardpoint.linux import sockets
 
+_AFTER_A_FAILED_DIAL = 3.0  # The kubelet dials a deleted socket for 10 s, and a plugin can only try again then.
 _NEIGHBOUR = "another-plugin.sock"
 
 
@@ -69,7 +70,9 @@ class Bench:
     async def recovery(self) -> float | None:
         """Seconds until every resource is listed again, or None if one is not."""
         began = self.loop.time()
-        return self.loop.time() - began if await self.until(lambda: not self.missing()) else None
+        if not await self.until(lambda: not self.missing()) and self.observer.pending:
+            await self.until(lambda: not self.missing(), _AFTER_A_FAILED_DIAL)
+        return None if self.missing() else self.loop.time() - began
 
     async def kill_plugin(self) -> None:
         await self.subject.kill()

@@ -35,7 +35,7 @@ class Observer:
             self.pending.discard(event.resource)
             if "device plugin options" in event.text:
                 self._verdicts.judge("options", str(event))
-            elif "failed to dial" in event.text and not self._verdicts.is_broken("endpoint-name"):
+            elif "failed to dial" in event.text and self._is_first(event.resource):
                 self._verdicts.judge("serves-first", str(event))
         elif event.kind == "registered" and isinstance(subject, Endpoint):
             self._registered(subject)
@@ -51,6 +51,10 @@ class Observer:
             self.open_streams.clear()
             self.pending.clear()
 
+    def _is_first(self, name: str) -> bool:
+        """Later on, a socket can be missing because a starting kubelet has deleted it."""
+        return name not in self.resources and not self._verdicts.is_broken("endpoint-name")
+
     def _registering(self, request: pb.RegisterRequest) -> None:
         name, judge = request.resource_name, self._verdicts.judge
         self.attempts += 1
@@ -61,7 +65,7 @@ class Observer:
         judge("registration-valid", fault and f"{name!r:.100}: {fault}")
         bare = request.endpoint and "/" not in request.endpoint and "\0" not in request.endpoint
         judge("endpoint-name", None if bare else f"{name}: the endpoint is {request.endpoint!r}")
-        if bare and sockets.is_dead(os.path.join(self._folder, request.endpoint)):
+        if self._is_first(name) and sockets.is_dead(os.path.join(self._folder, request.endpoint)):
             judge("serves-first", f"{name}: nothing listened on {request.endpoint} when Register arrived")
 
     def _registered(self, endpoint: Endpoint) -> None:

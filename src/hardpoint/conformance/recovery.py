@@ -9,7 +9,7 @@ from hardpoint.linux import files, sockets
 from hardpoint.linux.walk import ANY_NAME
 
 _KUBELET_AWAY, _KUBELET_LATE = 0.2, 1.0
-_LONGEST_WAIT_FOR_EXIT = 5.0
+_LONGEST_WAIT_FOR_EXIT = 3.0
 
 
 async def _judge_return(bench: Bench, rule: str, after: str, exits_before: int) -> float | None:
@@ -55,7 +55,7 @@ async def delete_sockets(bench: Bench) -> None:
     def doubled() -> list[str]:
         return [name for name in renewed() if old[name] in bench.observer.open_streams.get(name, ())]
 
-    await bench.until(lambda: len(renewed()) == len(old), min((bench.recovery_time or 1) + 1.5, bench.timeout))
+    await bench.until(lambda: len(renewed()) == len(old), min((bench.recovery_time or 0) + 1.5, bench.timeout))
     if renewed():
         await bench.until(lambda: not doubled(), 0.5)
         bench.verdicts.judge(
