@@ -49,7 +49,7 @@ CONFIGS = {
 
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 def test_each_config_is_served(peer, serve, examples, config):
-    serve(config)
+    serve(config.replace("api: dra", "api: devicePlugin"))
     names = re.findall(r"^  (\S+/\S+):", config, re.M)
     assert names
     for name in names:

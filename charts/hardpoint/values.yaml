@@ -1,5 +1,5 @@
 # Hardpoint's config, as a map or as the file's text (--set-file config=config.yaml).
-# In a map, quote hardware IDs: Helm reads 0403 as the number 259.
+# In a map, quote IDs and any other text that looks like a number: Helm reads 0403 as 259.
 config: null
 
 # No image is published: build the Containerfile and push it.

@@ -110,3 +110,7 @@ def test_a_bad_manifest_is_exit_2(attempt, manifest, words):
     result = attempt(manifest)
     assert result.returncode == 2
     assert words in result.stderr
+
+
+def test_a_slow_first_list_is_waited_for(attempt):
+    assert attempt(None, config="resources: {a.b/c: {fake: 1, health: {command: [sleep, 1.3]}}}").returncode == 0

@@ -66,3 +66,11 @@ def test_a_folder_that_cannot_be_written_fails_no_pod(peer, serve):
     daemon = serve("resources: {lab.example/x1: {paths: /dev/null, cdi: true}}", "--cdi-dir", "/dev/null/cdi")
     assert nodes(peer.plugin("lab.example/x1").allocate("null")) == [("/dev/null", "/dev/null", "rw")]
     assert daemon.log.count("cannot write the CDI spec") == 1
+
+
+def test_a_spec_that_older_pods_use_stays_current_once_cdi_is_off(peer, serve, folder):
+    daemon = serve("resources: {lab.example/x1: {paths: [/dev/null, /dev/zero], cdi: true}}")
+    peer.plugin("lab.example/x1")
+    daemon.stop()
+    serve("resources: {lab.example/x1: {paths: /dev/null}}")
+    eventually(lambda: [device["name"] for device in spec(folder)["devices"]] == ["null"])

@@ -101,3 +101,34 @@ def test_a_broken_file_keeps_the_last_good_config_and_shows_everywhere(peer, ser
     eventually(lambda: 'hardpoint_config_reloads_total{result="success"} 2.0' in daemon.get("/metrics")[1])
     assert 'hardpoint_config_reloads_total{result="failure"} 3.0' in daemon.get("/metrics")[1]
     assert peer.count(A) == 1
+
+
+def test_a_new_source_that_fails_never_hands_out_the_old_ones_devices(peer, serve, folder):
+    (folder / "broken.py").write_text(
+        "import hardpoint\nclass Broken(hardpoint.Plugin):\n    discover = lambda self: 1 / 0"
+    )
+    serve(f"resources: {{{A}: {{paths: /dev/null}}}}")
+    peer.plugin(A)
+    (folder / "config.yaml").write_text(f"resources: {{{A}: {{python: 'broken:Broken'}}}}")
+    peer.plugin(A, unhealthy("null"))
+
+
+def test_devices_stay_healthy_while_an_edited_check_first_runs(peer, serve, folder):
+    daemon = serve(f"resources: {{{A}: {{fake: [a]}}}}")
+    client = peer.plugin(A)
+    (folder / "config.yaml").write_text(
+        f"resources: {{{A}: {{fake: [a, b], health: {{command: [sleep, 600], timeout: 1h}}}}}}"
+    )
+    peer.plugin(A, healthy("a") | unhealthy("b"))
+    client.allocate("a")
+    assert (len(client.lists), daemon.stop()) == (2, 0)
+
+
+def test_a_constructor_that_hangs_stalls_no_other_resource(peer, serve, folder):
+    (folder / "slow.py").write_text("import threading\nprint('importing', flush=True)\nthreading.Event().wait()")
+    daemon = serve(f"resources: {{{A}: {{paths: /dev/null}}}}")
+    client = peer.plugin(A)
+    (folder / "config.yaml").write_text(f"resources: {{{A}: {{paths: /dev/null}}, {B}: {{python: 'slow:Slow'}}}}")
+    daemon.logs("importing")
+    assert len(client.allocate("null").devices) == 1
+    assert daemon.stop() == 0

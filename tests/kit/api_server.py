@@ -12,6 +12,7 @@ class ApiServer:
     def __init__(self, folder):
         self.objects = {}
         self.writes = []
+        self.history = []
         self.forbidden = set()
         self.down = False
         self.requests = 0
@@ -65,6 +66,7 @@ class ApiServer:
             ]
 
     def _tell(self, path, kind, body):
+        self.history.append((path, kind, body))
         for collection, selector, events in self._watches:
             if path.rsplit("/", 1)[0] == collection and _selects(selector, body):
                 events.put({"type": kind, "object": body})
@@ -94,11 +96,15 @@ class _Handler(BaseHTTPRequestHandler):
         if api.down or verb in api.forbidden:
             return self._reply(503 if api.down else 403, {"message": "away" if api.down else "forbidden"})
         if verb == "WATCH":
-            return self._watch(url.path, query["fieldSelector"])
+            return self._watch(url.path, query["fieldSelector"], query.get("resourceVersion"))
         with api._lock:
             if query:
                 return self._reply(
-                    200, {"metadata": {"resourceVersion": "0"}, "items": api.items(url.path, query["fieldSelector"])}
+                    200,
+                    {
+                        "metadata": {"resourceVersion": str(len(api.history))},
+                        "items": api.items(url.path, query["fieldSelector"]),
+                    },
                 )
             return self._reply(*self._one_object(verb, url.path, body))
 
@@ -114,12 +120,15 @@ class _Handler(BaseHTTPRequestHandler):
         api.writes.append((verb, path))
         return 200, (api.delete(path) or {}) if verb == "DELETE" else api.put(path, body)
 
-    def _watch(self, collection, selector):
+    def _watch(self, collection, selector, since):
         events = queue.SimpleQueue()
         with self.api._lock:
             self.api._watches.append((collection, selector, events))
-            for body in self.api.items(collection, selector):
+            for body in () if since else self.api.items(collection, selector):
                 events.put({"type": "ADDED", "object": body})
+            for path, kind, body in self.api.history[int(since) :] if since else ():
+                if path.startswith(collection) and _selects(selector, body):
+                    events.put({"type": kind, "object": body})
         self._reply(200)
         try:
             for event in iter(events.get, None):

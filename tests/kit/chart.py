@@ -68,5 +68,14 @@ class Release:
             "kubectl", "-n", "kube-system", "annotate", "pods", "--all", "--overwrite", f"nudge={time.time()}"
         )
 
+    def kill(self):
+        """SIGKILL to the daemon's container; returns once the kubelet has started it again."""
+        (status,) = self.pods()[0]["status"]["containerStatuses"]
+        self.node.run("ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", status["containerID"].partition("://")[2])
+        eventually(
+            lambda: self.pods()[0]["status"]["containerStatuses"][0]["restartCount"] > status["restartCount"], 60
+        )
+        self.ready()
+
     def peak_memory_mib(self):
         return int(self.exec("grep", "VmHWM", "/proc/1/status").split()[1]) / 1024

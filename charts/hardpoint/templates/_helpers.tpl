@@ -27,7 +27,7 @@ resources: {}
 
 {{/* What the config and the drop-in need of the host and the cluster, as JSON. */}}
 {{- define "hardpoint.needs" -}}
-{{- $needs := dict -}}
+{{- $needs := dict "drivers" list -}}
 {{- if .Values.compat.name -}}
   {{- $_ := set $needs "nodeInfo" (eq .Values.compat.name "azure-nic") -}}
   {{- $_ := set $needs "tmp" (eq .Values.compat.name "kubernetes-sample") -}}
@@ -38,11 +38,25 @@ resources: {}
     {{- fail (printf "the config is not valid YAML: %s" $config.Error) -}}
   {{- end -}}
   {{- range $name, $resource := $config.resources -}}
-    {{- $resource = default dict $resource -}}
+    {{- $resource = ternary $resource dict (kindIs "map" $resource) -}}
     {{- if has (toString $resource.cdi | lower) (list "true" "yes" "y" "on") }}{{ $_ := set $needs "cdi" true }}{{ end -}}
+    {{- if eq (toString $resource.api) "dra" -}}
+      {{- $_ := set $needs "drivers" (include "hardpoint.driver" $name | append $needs.drivers) -}}
+      {{- $_ := set $needs "cdi" true -}}
+    {{- end -}}
     {{- if $resource.udev }}{{ $_ := set $needs "udev" true }}{{ end -}}
   {{- end -}}
 {{- end -}}
-{{- $_ := set $needs "api" $needs.nodeInfo -}}
+{{- $_ := set $needs "api" (or $needs.nodeInfo (gt (len $needs.drivers) 0)) -}}
 {{- toJson $needs -}}
+{{- end -}}
+
+{{/* A resource's DRA driver, by the rule of fronts/dra/names.py. */}}
+{{- define "hardpoint.driver" -}}
+{{- $name := base . -}}
+{{- if and (le (len .) 63) (regexMatch "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$" $name) (not (regexMatch "-[0-9a-f]{10}$" $name)) -}}
+{{- printf "%s.%s" $name (dir .) -}}
+{{- else -}}
+{{- printf "%s-%s.hardpoint" (regexReplaceAll "[^a-z0-9]+" (lower .) "-" | trunc 42 | trimAll "-") (sha256sum . | trunc 10) -}}
+{{- end -}}
 {{- end -}}

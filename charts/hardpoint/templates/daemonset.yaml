@@ -100,6 +100,10 @@ spec:
             {{- if $needs.cdi }}
             - {name: cdi, mountPath: /var/run/cdi}
             {{- end }}
+            {{- if $needs.drivers }}
+            - {name: registry, mountPath: {{ printf "%s/plugins_registry" .Values.kubeletRoot | clean | quote }}}
+            - {name: claims, mountPath: {{ printf "%s/plugins/hardpoint" .Values.kubeletRoot | clean | quote }}}
+            {{- end }}
             {{- if $needs.tmp }}
             - {name: tmp, mountPath: /tmp}
             {{- end }}
@@ -123,6 +127,10 @@ spec:
         {{- end }}
         {{- if $needs.cdi }}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if $needs.drivers }}
+        - {name: registry, hostPath: {path: {{ printf "%s/plugins_registry" .Values.kubeletRoot | clean | quote }}, type: Directory}}
+        - {name: claims, hostPath: {path: {{ printf "%s/plugins/hardpoint" .Values.kubeletRoot | clean | quote }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- if $needs.tmp }}
         - {name: tmp, hostPath: {path: /tmp, type: Directory}}

@@ -11,6 +11,11 @@ kind: ClusterRole
 metadata:
   name: {{ $name }}
 rules:
+  {{- if $needs.drivers }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
+  {{- end }}
   {{- if $needs.nodeInfo }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, watch]}
   - {apiGroups: [multitenancy.acn.azure.com], resources: [nodeinfo], verbs: [get, watch]}

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any, NamedTuple
 
+from hardpoint.fronts.dra.names import device_name, driver_name
 from hardpoint.model.device import Device
 from hardpoint.model.errors import Error
 from hardpoint.model.series import Series
@@ -23,7 +24,7 @@ class Holder(NamedTuple):
 
 
 Holdings = dict[str, dict[Holder, dict[str, None]]]
-"""By resource, each container's IDs."""
+"""By resource or DRA driver, each container's IDs."""
 
 
 async def fetch_holdings(socket: str) -> Holdings:
@@ -35,6 +36,8 @@ async def fetch_holdings(socket: str) -> Holdings:
                 holdings.setdefault(devices.resource_name, {}).setdefault(holder, {}).update(
                     dict.fromkeys(devices.device_ids)
                 )
+            for device in (device for claim in container.dynamic_resources for device in claim.claim_resources):
+                holdings.setdefault(device.driver_name, {}).setdefault(holder, {})[device.device_name] = None
     return holdings
 
 
@@ -60,7 +63,7 @@ async def _list(socket: str) -> pb.ListPodResourcesResponse:
 def with_holders(resource: Json, holdings: Holdings | None) -> Json:
     """Holders and counts of free IDs are None where the kubelet cannot be asked."""
     stock, rows = _rows(resource)
-    held = (holdings or {}).get(resource["name"], {})
+    held = _held(resource, stock, holdings or {})
     unlisted: list[Json] = []
     busy: set[str] = set()
     for holder, ids in held.items():
@@ -81,6 +84,14 @@ def with_holders(resource: Json, holdings: Holdings | None) -> Json:
         "devices": [row if known else {**row, "holders": None} for row in rows.values()],
         "holdersOfUnlisted": unlisted if known else None,
     }
+
+
+def _held(resource: Json, stock: Stock, holdings: Holdings) -> dict[Holder, dict[str, None]]:
+    if resource["api"] != "dra":
+        return holdings.get(resource["name"], {})
+    by_holder = holdings.get(driver_name(resource["name"]), {})
+    ids = {device_name(id): id for kind, _ in stock.kinds() for id in stock.ids_of(kind)} if by_holder else {}
+    return {holder: dict.fromkeys(ids.get(name, name) for name in names) for holder, names in by_holder.items()}
 
 
 def _rows(resource: Json) -> tuple[Stock, dict[str, Json]]:

@@ -48,7 +48,10 @@ def _reports(run_dir: str) -> Iterator[Json]:
         for path in sockets.matching(folder, status.SOCKETS):
             with contextlib.suppress(OSError, ValueError), sockets.connect(path) as connection:
                 connection.settimeout(_TIMEOUT)
-                yield json.loads(b"".join(iter(lambda: connection.recv(1 << 20), b"")))
+                try:
+                    yield json.loads(b"".join(iter(lambda: connection.recv(1 << 20), b"")))
+                except TimeoutError:
+                    raise Error(f"the daemon behind {path} has not answered for {_TIMEOUT} s; it is stuck") from None
 
 
 def _each_resource_once(daemons: list[Json]) -> list[Json]:
@@ -76,7 +79,11 @@ def _show(result: Json) -> None:
 
 
 def _show_resource(resource: Json) -> None:
-    state: output.Cell = ("registered", "green") if resource["ready"] else ("not ready", "red")
+    state: output.Cell = (
+        ("registered" + " as a DRA driver" * (resource["api"] == "dra"), "green")
+        if resource["ready"]
+        else ("not ready", "red")
+    )
     free = "" if resource["free"] is None else f", {resource['free']:,} free"
     output.line(
         (resource["name"], "bold"),

@@ -1,15 +1,18 @@
 import argparse
 import asyncio
+import contextlib
 import shutil
+import sys
 from dataclasses import replace
 from typing import Any
 
-from hardpoint.cli import device_report, output, pod_report
-from hardpoint.config.load import load, resources_in
+from hardpoint.cli import device_report, output, pod_report, slice_report
+from hardpoint.config.load import load, node_name, resources_in
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.process import run_until_signalled
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.handover import HostPlaces
+from hardpoint.inventory.once import scan_once
 from hardpoint.inventory.resource import Resource
 from hardpoint.kubelet.admission import Machine
 from hardpoint.kubelet.manifests import Manifests, uid_for
@@ -46,6 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     start_logging(options, "warning")
+    with contextlib.redirect_stdout(sys.stderr):  # What a plugin prints is no part of the result.
+        result = _result(options)
+    if result is None:
+        return 130
+    output.print_json(result) if options.json else _show(result, example=not options.config)
+    return 0 if result["ok"] else 1
+
+
+def _result(options: argparse.Namespace) -> dict[str, Any] | None:
     places = HostPlaces(options.host_root)
     resources = load(options.config, places) if options.config else resources_in(EXAMPLE, "the example", places)
     manifests = Manifests.from_files(options.pods)
@@ -58,14 +70,7 @@ def run(options: argparse.Namespace) -> int:
         )
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    if result is None:
-        return 130
-    result["skipped"] = manifests.skipped
-    if options.json:
-        output.print_json(result)
-    else:
-        _show(result, example=not options.config)
-    return 0 if result["ok"] else 1
+    return result and {**result, "skipped": manifests.skipped}
 
 
 async def _rehearse(
@@ -79,10 +84,11 @@ async def _rehearse(
         )
         async with Daemon(settings) as daemon:
             for resource in resources:
-                daemon.add(resource)
+                if resource.api != "dra":
+                    daemon.add(resource)
             await _settle(daemon, node)
             problems = daemon.problems()
-            served = [
+            served: list[dict[str, Any]] = [
                 {
                     "name": name,
                     "problem": problems.get(name),
@@ -94,21 +100,31 @@ async def _rehearse(
             admitted = [await pod_report.admit(node, pod) for pod in pods]
     finally:
         await node.stop()
-    return {"ok": not problems and all(pod["admitted"] for pod in admitted), "resources": served, "pods": admitted}
+    for inventory in await scan_once([resource for resource in resources if resource.api == "dra"], places):
+        found = {"name": inventory.resource.name, "devices": device_report.describe(inventory.stock or ())}
+        served.append(found | slice_report.describe(inventory, node_name().lower()))
+    return {
+        "ok": not any(resource["problem"] for resource in served) and all(pod["admitted"] for pod in admitted),
+        "resources": served,
+        "pods": admitted,
+    }
 
 
 async def _settle(daemon: Daemon, node: Node) -> None:
     """Wait until each resource is listed, or has failed for long enough."""
     loop = asyncio.get_running_loop()
-    began = loop.time()
+    began = last_progress = loop.time()
     while loop.time() - began < _PATIENCE:
         waiting = [
             served for name, served in daemon.served.items() if served.front.problem or not node.is_serving(name)
         ]
         failed = all(served.inventory.failure or served.inventory.stock is not None for served in waiting)
-        if not waiting or (failed and loop.time() - began > _PATIENCE_WITH_A_FAILING_PLUGIN + len(waiting) / 20):
+        if not waiting or (
+            failed and loop.time() - last_progress > _PATIENCE_WITH_A_FAILING_PLUGIN + len(waiting) / 20
+        ):
             return
         await asyncio.sleep(0.005)
+        last_progress = last_progress if failed else loop.time()
 
 
 def _one_pod_each(names: list[str]) -> list[PodSpec]:
@@ -132,6 +148,8 @@ def _show(result: dict[str, Any], *, example: bool) -> None:
             output.line((resource["name"], "bold"), ": ", ("not served", "red"), ": ", resource["problem"])
         else:
             device_report.show(resource["name"], resource["devices"])
+        if "slices" in resource:
+            slice_report.show(resource)
     for text in result["skipped"]:
         output.line((text, "dim"))
     for pod in result["pods"]:

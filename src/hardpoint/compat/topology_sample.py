@@ -22,6 +22,9 @@ _FATAL = 255
 
 
 class _Samples(Fake):
+    def _host_names(self) -> list[str]:
+        return [os.uname().nodename]
+
     async def on_allocate(self, request: Request) -> Edits:
         env = {}
         for device in request.devices:

@@ -69,7 +69,8 @@ def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings,
         shared=SharedPaths(shared, spec.permissions or "rw", around.places.root) if shared else None,
         health=spec.health.check() if spec.health else None,
         prefer=spec.prefer,
-        cdi=spec.cdi,
+        cdi=spec.cdi and spec.api != "dra",  # DRA has a spec for each claim.
+        api=spec.api,
     )
 
 

@@ -8,10 +8,13 @@ from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.state import ConfigState
 from hardpoint.documents.text import read_text
 from hardpoint.inventory.handover import HostPlaces
+from hardpoint.inventory.resource import Resource
 from hardpoint.linux.follow import follow_file
 from hardpoint.model.errors import UsageError
 from hardpoint.support.log import log
 from hardpoint.support.waiting import running
+
+_BUILD_TIMEOUT = 30.0
 
 
 class LiveConfig:
@@ -34,17 +37,27 @@ class LiveConfig:
             while True:
                 await self._due.wait()
                 self._due.clear()
-                if self._load():
+                if await self._load(daemon):
                     await daemon.apply(self.resources)
 
-    def _load(self) -> bool:
+    async def _build(self, text: str) -> list[Resource]:
+        """On a thread, since it imports and constructs users' plugins while others are being served."""
+        try:
+            async with asyncio.timeout(_BUILD_TIMEOUT):
+                return await asyncio.to_thread(resources_in, text, self._path, self._places, self.resources)
+        except TimeoutError:
+            raise UsageError(f"{self._path}: a plugin's import or constructor took over {_BUILD_TIMEOUT:g} s") from None
+
+    async def _load(self, daemon: Daemon) -> bool:
         forced, self._forced = self._forced, False
         state, before, self._text = self._state, self._text, None
         try:
             self._text = read_text(self._path, regular_only=True)
             if self._text == before and not (forced or state.error):
                 return False
-            self.resources = resources_in(self._text, self._path, self._places, self.resources)
+            resources = await self._build(self._text)
+            daemon.check(resources)
+            self.resources = resources
         except UsageError as error:
             if forced or (str(error), self._text) != (state.error, before):
                 log.error("%s; keeping the last good config", error)

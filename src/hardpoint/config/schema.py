@@ -7,6 +7,7 @@ from hardpoint.config.hardware_specs import PciSpec, Some, UdevSpec, UsbSpec
 from hardpoint.config.health_spec import HealthSpec
 from hardpoint.config.source_specs import CounterSpec, FakeDevices, FakeSpec, Section, SgxSpec
 from hardpoint.documents.convert import KeyedError
+from hardpoint.inventory.resource import Api
 from hardpoint.model.errors import UsageError
 from hardpoint.model.placement import Strategy
 from hardpoint.sources.sgx import Kind
@@ -41,6 +42,7 @@ class ResourceSpec(Section, frozen=True):
     health: HealthSpec | None = None
     prefer: Strategy | None = None
     cdi: bool = False
+    api: Api = "devicePlugin"
     hosts: scalars.Name | Annotated[list[scalars.Name], scalars.NOT_EMPTY] | None = None
 
     def __post_init__(self) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Self
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Self
 
 from hardpoint.daemon import http
-from hardpoint.daemon.overlap import Overlaps
+from hardpoint.daemon.overlap import Overlaps, exclusive_nodes
 from hardpoint.daemon.settings import Settings
 from hardpoint.daemon.state import Front, Served, State
 from hardpoint.fronts.deviceplugin.folder import PluginFolder
@@ -17,6 +17,9 @@ from hardpoint.inventory.resource import Resource
 from hardpoint.model.errors import UsageError
 from hardpoint.support.log import current_resource, log, printable
 from hardpoint.support.waiting import Backoff, running, stop
+
+if TYPE_CHECKING:
+    from hardpoint.fronts.dra.access import Access
 
 _OVERLAP_DELAY = 0.02  # After the kubelet has the list.
 
@@ -35,6 +38,7 @@ class Daemon:
         self._folder = PluginFolder(settings.plugin_dir, settings.kubelet_socket)
         self._overlaps = Overlaps(settings.host_root)
         self._overlap_review: asyncio.TimerHandle | None = None
+        self._access: Access | None = None
         self._leaving: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
@@ -55,11 +59,12 @@ class Daemon:
     def add(self, resource: Resource) -> None:
         if resource.name in self.served:
             raise UsageError(f"{resource.name} is already served; remove it first, or choose another name")
+        self.check([resource])
         context = contextvars.copy_context()
         context.run(current_resource.set, resource.name)
         inventory = Inventory(resource, self.settings.places)
         inventory.listeners.append(self._review_overlaps_soon)
-        front = DevicePluginFront(inventory, self._folder)
+        front = self._front(inventory)
         task = asyncio.create_task(_serve(inventory, front), context=context)
         self.served[resource.name] = Served(inventory, front, task)
 
@@ -69,25 +74,50 @@ class Daemon:
         self._leaving.add(task)
         task.add_done_callback(self._leaving.discard)
         await stop(task)
+        await served.front.withdraw()
+        self._review_overlaps_soon()
         if name not in self.served:  # Links and specs that nobody keeps current could lead to another device.
             served.inventory.handover.sync(served.inventory.resource, [])
         log.info("%s: no longer served", name)
 
+    def check(self, resources: Iterable[Resource]) -> None:
+        """Raises UsageError if this process lacks what one of them needs."""
+        if self._access is None and any(resource.api == "dra" for resource in resources):
+            from hardpoint.fronts.dra.access import Access
+
+            self._access = Access()
+
     async def apply(self, resources: Sequence[Resource]) -> None:
         """Serve these and no others, disturbing only what differs."""
-        for resource in resources:
-            if resource.name in self.served:
-                self.served[resource.name].inventory.reconfigure(resource)
-            else:
+        wanted = {resource.name: resource for resource in resources}
+        leaving = [n for n, s in self.served.items() if n not in wanted or wanted[n].api != s.inventory.resource.api]
+        for name, resource in wanted.items():
+            if name not in self.served:
                 self.add(resource)
-        await asyncio.gather(*map(self.remove, self.served.keys() - {resource.name for resource in resources}))
+            elif name not in leaving:
+                self.served[name].inventory.reconfigure(resource)
+        await asyncio.gather(*map(self.remove, leaving))
+        for name in wanted.keys() & leaving:
+            self.add(wanted[name])
 
     def register_again(self) -> None:
         for served in self.served.values():
-            served.front.register_again()
+            if isinstance(served.front, DevicePluginFront):
+                served.front.register_again()
 
     def problems(self) -> dict[str, str]:
         return {name: problem for name, served in self.served.items() if (problem := served.front.problem)}
+
+    def _front(self, inventory: Inventory) -> Front:
+        if self._access is None or inventory.resource.api != "dra":
+            return DevicePluginFront(inventory, self._folder)
+        from hardpoint.fronts.dra.front import DraFront
+
+        def taken() -> set[str]:
+            others = [s.inventory for s in self.served.values() if s.inventory.resource.api != "dra"]
+            return exclusive_nodes([other.stock for other in others if other.stock], self.settings.host_root)
+
+        return DraFront(inventory, self._access, self.settings.kubelet_root, self.settings.kubelet_socket, taken)
 
     def _readiness(self) -> http.Reply:
         lines = [printable(f"{name}: {problem}") + "\n" for name, problem in self.problems().items()]
@@ -106,14 +136,18 @@ class Daemon:
             await asyncio.wait(self._leaving)
         if self._overlap_review:
             self._overlap_review.cancel()
+        if self._access:
+            await self._access.client.aclose()
 
     def _review_overlaps_soon(self) -> None:
-        if self._overlap_review is None and len(self.served) > 1:
+        if self._overlap_review is None and (len(self.served) > 1 or self._access):
             loop = asyncio.get_running_loop()
             self._overlap_review = loop.call_later(_OVERLAP_DELAY, self._review_overlaps, context=contextvars.Context())
 
     def _review_overlaps(self) -> None:
         self._overlap_review = None
+        for served in self.served.values():
+            served.front.neighbours_changed()
         self._overlaps.review((name, s.inventory.stock) for name, s in self.served.items() if s.inventory.stock)
 
 

@@ -1,13 +1,13 @@
 """The SDK's ways to serve plugins."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Self, get_args
 
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.hooks import check_plugin
-from hardpoint.inventory.resource import Resource
+from hardpoint.inventory.resource import Api, Resource
 from hardpoint.model.edits import StrPath
 from hardpoint.model.errors import UsageError
 from hardpoint.model.names import check_resource_name
@@ -19,13 +19,19 @@ class Manager:
     """Serves any number of resources inside `async with`.
 
     `plugin_dir` defaults to `HARDPOINT_PLUGIN_DIR`, else the kubelet's; `kubelet_socket` to
-    `kubelet.sock` in it. `listen`, as `HOST:PORT`, opens the HTTP routes.
+    `kubelet.sock` in it. `listen`, as `HOST:PORT`, opens the HTTP routes. `api` is the default for `add`.
     """
 
     def __init__(
-        self, *, plugin_dir: StrPath | None = None, kubelet_socket: StrPath | None = None, listen: str | None = None
+        self,
+        *,
+        plugin_dir: StrPath | None = None,
+        kubelet_socket: StrPath | None = None,
+        listen: str | None = None,
+        api: Api = "devicePlugin",
     ) -> None:
         self._settings = Settings.resolve(plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen)
+        self._api = api
         self._daemon: Daemon | None = None
 
     async def __aenter__(self) -> Self:
@@ -43,9 +49,9 @@ class Manager:
         """Whether every resource is registered and the kubelet has its list."""
         return self._daemon is not None and not self._daemon.problems()
 
-    async def add(self, name: str, plugin: Plugin) -> None:
+    async def add(self, name: str, plugin: Plugin, *, api: Api | None = None) -> None:
         """Start serving a resource. Returns at once; scans and registration go on in the background."""
-        self._running().add(_resource(name, plugin))
+        self._running().add(*resources_of({name: plugin}, api or self._api))
 
     async def remove(self, name: str) -> None:
         """Answer the calls in flight, remove the socket and stop the plugin."""
@@ -65,10 +71,11 @@ async def serve(
     plugin_dir: StrPath | None = None,
     kubelet_socket: StrPath | None = None,
     listen: str | None = None,
+    api: Api = "devicePlugin",
 ) -> None:
     """Serve plugins, by resource name, until cancelled. The options are `Manager`'s."""
     settings = Settings.resolve(plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen)
-    await Program(settings, resources_of(plugins)).serve()
+    await Program(settings, resources_of(plugins, api)).serve()
 
 
 def run(
@@ -77,18 +84,17 @@ def run(
     plugin_dir: StrPath | None = None,
     kubelet_socket: StrPath | None = None,
     listen: str | None = None,
+    api: Api = "devicePlugin",
 ) -> None:
     """Serve until SIGTERM or SIGINT. Logs to stderr unless the program has set logging up."""
     log_output.set_up_unless_done()
     settings = Settings.resolve(plugin_dir=plugin_dir, kubelet_socket=kubelet_socket, listen=listen)
-    Program(settings, resources_of(plugins)).run()
+    Program(settings, resources_of(plugins, api)).run()
 
 
-def resources_of(plugins: Mapping[str, Plugin]) -> list[Resource]:
+def resources_of(plugins: Mapping[str, Plugin], api: Api = "devicePlugin") -> list[Resource]:
     if not isinstance(plugins, Mapping):
         raise UsageError("pass plugins by resource name, as in {'lab.example/radio': Radios()}")
-    return [_resource(name, plugin) for name, plugin in plugins.items()]
-
-
-def _resource(name: str, plugin: Plugin) -> Resource:
-    return Resource(check_resource_name(name), check_plugin(plugin))
+    if api not in get_args(Api):
+        raise UsageError(f"api is 'devicePlugin' or 'dra', not {api!r}")
+    return [Resource(check_resource_name(name), check_plugin(plugin), api=api) for name, plugin in plugins.items()]

@@ -4,10 +4,20 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
+from hardpoint.linux.walk import Walk
 from hardpoint.model.stock import Stock
 from hardpoint.support.log import Notices
 
 _FOR_EVERYONE = {"/dev/vfio/vfio", "/dev/infiniband/rdma_cm"}
+
+
+_HOLD_NO_STATE = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
+
+
+def exclusive_nodes(stocks: Iterable[Stock], host_root: str) -> set[str]:
+    walk = Walk(host_root)
+    paths = {node.host_path for stock in stocks for device, _ in stock.kinds() for node in device.edits.nodes}
+    return {found.path if (found := walk.resolve(path)) else path for path in paths} - _FOR_EVERYONE - _HOLD_NO_STATE
 
 
 class Overlaps:

@@ -35,6 +35,7 @@ class Program:
                 await stack.enter_async_context(status_socket(daemon.state, self.settings.places.run_dir))
             if self.on_hangup:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.on_hangup, daemon)
+            daemon.check(self.resources)
             for resource in self.resources:
                 daemon.add(resource)
             if self.job:

@@ -31,6 +31,7 @@ class Settings:
             kubelet_socket=flags.kubelet_socket,
             listen=flags.listen,
             host_root=flags.host_root,
+            kubelet_root=flags.kubelet_root,
             run_dir=flags.run_dir,
             cdi_dir=flags.cdi_dir,
         )

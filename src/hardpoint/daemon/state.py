@@ -14,7 +14,11 @@ class Front(Protocol):
 
     async def run(self) -> None: ...
 
-    def register_again(self) -> None: ...
+    def neighbours_changed(self) -> None:
+        """Other resources' devices have changed."""
+
+    async def withdraw(self) -> None:
+        """The resource is removed for good, which is more than the daemon's exit."""
 
 
 @dataclass

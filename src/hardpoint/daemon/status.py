@@ -89,6 +89,7 @@ def _resource(name: str, served: Served) -> dict[str, Any]:
     content = inventory.stock.content if inventory.stock else {}
     return {
         "name": name,
+        "api": inventory.resource.api,
         "ready": problem is None,
         "problem": problem and _encodable(problem),
         "registrations": inventory.tally.registrations,

@@ -10,7 +10,6 @@ from hardpoint.linux.walk import Walk
 from hardpoint.model import cdi
 from hardpoint.model.device import Device
 from hardpoint.model.edits import Edits
-from hardpoint.model.names import resource_file_name
 from hardpoint.support.log import Notices
 
 
@@ -20,9 +19,9 @@ def resolver(host_root: str) -> Callable[[str], str]:
 
 
 class CdiSpecs:
-    def __init__(self, resource: str, folder: str, host_root: str) -> None:
+    def __init__(self, resource: str, path: str, host_root: str) -> None:
         self._kind = cdi.kind_of(resource)
-        self._path = os.path.join(folder, f"hardpoint-{resource_file_name(resource)}.json")
+        self._path = path
         self._root = host_root
         self._content: bytes | None = None
         self._notices = Notices()

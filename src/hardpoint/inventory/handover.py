@@ -1,5 +1,6 @@
 """The files on the host through which a resource's devices reach containers."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from hardpoint.inventory.links import Links
 from hardpoint.inventory.resource import Resource
 from hardpoint.model.device import Device
 from hardpoint.model.edits import Edits
+from hardpoint.model.names import resource_file_name
 
 if TYPE_CHECKING:
     from hardpoint.inventory.cdi_specs import CdiSpecs
@@ -26,13 +28,14 @@ class Handover:
     def __init__(self, name: str, places: HostPlaces) -> None:
         self._places = places
         self._links = Links(name, places.run_dir) if places.run_dir else None
+        self._spec_path = places.cdi_dir and f"{places.cdi_dir}/hardpoint-{resource_file_name(name)}.json"
         self._specs: CdiSpecs | None = None
 
     def sync(self, resource: Resource, present: Sequence[Device]) -> None:
-        if resource.cdi and self._places.cdi_dir and self._specs is None:
+        if self._spec_path and self._specs is None and (resource.cdi or os.path.exists(self._spec_path)):
             from hardpoint.inventory.cdi_specs import CdiSpecs
 
-            self._specs = CdiSpecs(resource.name, self._places.cdi_dir, self._places.root)
+            self._specs = CdiSpecs(resource.name, self._spec_path, self._places.root)
         if self._links:
             self._links.sync(present if isinstance(present, list) else ())
         if self._specs:  # Also once `cdi` is turned off: older pods hold its names.

@@ -172,9 +172,10 @@ class Inventory:
         if self.resource.health and self._monitor is None and not self.failure:
             from hardpoint.inventory.monitor import Monitor
 
-            monitor = self._monitor = Monitor(self.resource.health, self.places.root)
-            self._listed([])
-            await monitor.first_results()
+            monitor = self._monitor = Monitor(self.resource.health, self.places.root, self.stock)
+            if self.stock is None:
+                self._listed([])
+                await monitor.first_results()
             monitor.changed = self._publish_soon
 
     async def _stop_monitor(self) -> None:
@@ -223,7 +224,7 @@ class Inventory:
         devices = self._shaping.apply(self.resource.shape, self._presence.listed(now))
         if self._monitor:
             devices = self._monitor.apply(devices)
-        if self.failure and now - self._failing_since >= FAILURE_GRACE:
+        if self.failure and (self._presence.inherited or now - self._failing_since >= FAILURE_GRACE):
             devices = _all_unhealthy(devices, self.failure)
         return devices if isinstance(devices, Series) else review.without_slot_clashes(devices, notes)
 

@@ -9,6 +9,7 @@ from hardpoint.model.device import Device
 from hardpoint.model.errors import Error
 from hardpoint.model.health import UNCHECKED, HealthCheck, Verdict
 from hardpoint.model.series import Series
+from hardpoint.model.stock import Stock
 from hardpoint.support.waiting import Signal, stop
 
 MAX_AT_ONCE = 8
@@ -18,7 +19,9 @@ _FIRST_LIST_PATIENCE = 5.0
 class Monitor:
     """Devices for which the check comes out the same share one run of it."""
 
-    def __init__(self, check: HealthCheck, host_root: str) -> None:
+    def __init__(self, check: HealthCheck, host_root: str, before: Stock | None) -> None:
+        """What was healthy `before` a reload stays so until its checks say otherwise."""
+        self._before = before
         self.check = check
         self._root = host_root
         self.changed: Callable[[], None] = lambda: None
@@ -38,6 +41,7 @@ class Monitor:
             }
         for key in self._probes.keys() - needed:
             self._probes.pop(key)[1].cancel()
+        self._before = None
         return devices
 
     async def first_results(self) -> None:
@@ -63,13 +67,18 @@ class Monitor:
             return replace(device, healthy=False, reason=str(error))
         needed.add(key)
         if key not in self._probes:
-            verdict = Verdict(self.check)
+            verdict = Verdict(self.check, presumed_healthy=self._was_healthy(device))
             task = asyncio.create_task(self._keep_checking(key, verdict))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             self._probes[key] = verdict, task
         fault = self._probes[key][0].fault
         return replace(device, healthy=False, reason=fault) if fault else device
+
+    def _was_healthy(self, device: Device) -> bool:
+        content = self._before.content if self._before else {}
+        was = content.like if isinstance(content, Series) else content.get(device.id)
+        return was is not None and was.healthy
 
     async def _keep_checking(self, key: tuple[str, ...], verdict: Verdict) -> None:
         check = self.check

@@ -13,21 +13,22 @@ class Presence:
     def __init__(self) -> None:
         self.found: dict[str, Device] | Series = {}
         self._vanished: dict[str, tuple[Device, float]] = {}
-        self._same_plugin = True
+        self.inherited = False
+        """The devices are a former plugin's."""
 
     def update(self, found: dict[str, Device] | Series, now: float, linger: float) -> None:
-        if linger and self._same_plugin and not isinstance(found, Series) and not isinstance(self.found, Series):
+        if linger and not self.inherited and not isinstance(found, Series) and not isinstance(self.found, Series):
             for id in self.found.keys() - found.keys():
                 self._vanished[id] = replace(self.found[id], healthy=False, reason=VANISHED), now + linger
             for id in self._vanished.keys() & found.keys():
                 del self._vanished[id]
         else:
             self._vanished = {}
-        self.found, self._same_plugin = found, True
+        self.found, self.inherited = found, False
 
     def forget_vanished(self) -> None:
         """What a new config does not match has not been unplugged, so it is dropped at once."""
-        self._same_plugin = False
+        self.inherited = True
 
     def listed(self, now: float) -> dict[str, Device] | Series:
         self._vanished = {id: entry for id, entry in self._vanished.items() if entry[1] > now}

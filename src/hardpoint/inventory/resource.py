@@ -1,11 +1,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from hardpoint.model.edits import Edits
 from hardpoint.model.health import HealthCheck
 from hardpoint.model.placement import Strategy
 from hardpoint.model.plugin import Plugin
 from hardpoint.model.shape import Shape
+
+Api = Literal["devicePlugin", "dra"]
 
 
 @dataclass(frozen=True)
@@ -19,5 +22,6 @@ class Resource:
     health: HealthCheck | None = None
     prefer: Strategy | None = None
     cdi: bool = False
+    api: Api = "devicePlugin"
     origin: object = None
     """The config's section, if it has one."""

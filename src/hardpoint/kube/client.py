@@ -6,7 +6,7 @@ lightkube's typed client is not used: its models cost memory and drop the fields
 import contextlib
 import json
 import os
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from typing import Any
 
 from hardpoint.model.errors import Error, UsageError, describe
@@ -34,6 +34,7 @@ class KubeClient:
     """Credentials come from `KUBECONFIG` if it is set, else from the pod's service account."""
 
     def __init__(self) -> None:
+        import httpx2
         from lightkube.config import client_adapter
         from lightkube.config.kubeconfig import KubeConfig
 
@@ -44,7 +45,10 @@ class KubeClient:
                 if paths
                 else KubeConfig.from_service_account()
             )
-            self._http = client_adapter.AsyncClient(config.get(), client_adapter.ConnectionParams())  # type: ignore[arg-type]
+            options = client_adapter.ConnectionParams().httpx_params(config.get())  # type: ignore[arg-type]
+            self._http = httpx2.AsyncClient(
+                **options, limits=httpx2.Limits(max_connections=None)
+            )  # Each watch holds one.
         except Exception as error:  # A malformed kubeconfig raises whatever its first wrong value causes.
             origin = (
                 f"KUBECONFIG={os.pathsep.join(paths)}" if paths else "the service account, and KUBECONFIG is not set"
@@ -71,7 +75,9 @@ class KubeClient:
                 return None
             raise
 
-    async def watch(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[tuple[str, Object], None]:
+    async def watch(
+        self, path: str, query: Mapping[str, str], opened: Callable[[], None] = lambda: None
+    ) -> AsyncGenerator[tuple[str, Object], None]:
         """Events by type, until the server ends the watch."""
         params = {**query, "watch": "true", "timeoutSeconds": str(WATCH_SECONDS)}
         timeout = (_TIMEOUT, WATCH_SECONDS + 30, _TIMEOUT, _TIMEOUT)
@@ -80,6 +86,7 @@ class KubeClient:
                 if response.is_error:
                     await response.aread()
                     _check(response, "watch", path)
+                opened()
                 async for line in response.aiter_lines():
                     event: Object = json.loads(line) if line.strip() else {"type": "BOOKMARK"}
                     if event["type"] == "ERROR":

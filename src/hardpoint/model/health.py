@@ -33,10 +33,10 @@ class HealthCheck:
 class Verdict:
     """The first result decides at once; after that it takes a threshold of results in a row."""
 
-    def __init__(self, check: HealthCheck) -> None:
+    def __init__(self, check: HealthCheck, *, presumed_healthy: bool) -> None:
         self._check = check
         self._contrary = 0
-        self.fault: str | None = UNCHECKED
+        self.fault: str | None = None if presumed_healthy else UNCHECKED
 
     def count(self, fault: str | None) -> bool:
         """True if the verdict changed. The reason stays that of the turn, so that a changing one is no news."""

@@ -79,6 +79,13 @@ class Plugin:
         """Make devices ready before each start of a container. An error fails only that start."""
         return None
 
+    def on_release(self, request: Request) -> MaybeAwaitable[None]:
+        """Clean devices up after their last pod. Only DRA reports this, and it may do so twice.
+
+        After an error the pod stays Terminating, its devices stay taken, and the call is retried.
+        """
+        return None
+
     def on_prefer(self, choice: Choice) -> MaybeAwaitable[Iterable[str | Device] | None]:
         """Return the best IDs. A short answer is filled up, and an error never fails the pod."""
         return None

@@ -29,11 +29,14 @@ class Fake(SettableSource):
         self._flipped: dict[str, bool] = {}
         self._devices: Sequence[Device]
         if file:
-            self._devices = read_devices(os.fspath(file))
+            self._devices = read_devices(os.fspath(file), self._host_names())
         elif isinstance(devices, int):
             self._devices = Series("Dev-", check_count(devices), Device("Dev-0"))
         else:
             self._devices = values.tuple_of(devices, Device, "Fake devices")
+
+    def _host_names(self) -> list[str]:
+        return list(filter(None, (os.environ.get("NODE_NAME"), os.uname().nodename)))
 
     def set_healthy(self, id: str, healthy: bool) -> None:
         """Flip a device, from any thread."""
@@ -45,7 +48,7 @@ class Fake(SettableSource):
     def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         if self._file:
             try:
-                self._devices = read_devices(os.fspath(self._file))
+                self._devices = read_devices(os.fspath(self._file), self._host_names())
             except UsageError as error:
                 notes.append(f"{error}; keeping the last devices")
         reasons = {id: "" if healthy else "set_healthy() turned it off" for id, healthy in self._flipped.items()}

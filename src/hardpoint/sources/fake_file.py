@@ -1,7 +1,5 @@
 """Fake devices by host, in the format of the topology sample plugin."""
 
-import os
-
 import msgspec
 
 from hardpoint.documents.convert import convert
@@ -24,15 +22,14 @@ def _yaml_number(text: str) -> int:
         raise UsageError(f"numanode must be a whole number, not {text!r:.40}") from None
 
 
-def read_devices(path: str) -> list[Device]:
-    host = os.uname().nodename
+def read_devices(path: str, hosts: list[str]) -> list[Device]:
     documents = parse(read_text(path, regular_only=True), path)
     by_host = documents[0].get("devices") if documents else None
     if by_host is None or not isinstance(by_host.value, dict):
         raise UsageError(f"{path}: it needs the key 'devices', with a list for each host name or for '*'")
-    key = host if host in by_host.value else "*"
+    key = next((host for host in hosts if host in by_host.value), "*")
     if key not in by_host.value:
-        raise by_host.error(f"devices has no entry for this host, {host!r}, and none for '*'")
+        raise by_host.error(f"devices has no entry for this host, {hosts[0]!r}, and none for '*'")
     listed, where = by_host.value[key], f"devices.{key}"
     entries = convert(listed, list[_Entry], where, ignore_unknown=True)
     if not isinstance(listed.value, list) or not entries:

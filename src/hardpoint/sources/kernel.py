@@ -31,7 +31,7 @@ class KernelSource(HostSource):
 
 
 def device_of(
-    id: str, hardware: SysDevice, nodes: Mapping[str, str | None], fault: str = "", **attributes: str
+    id: str, hardware: SysDevice, nodes: Mapping[str, str | None], fault: str = "", /, **attributes: str
 ) -> Device:
     """`nodes` maps each path to the name of the link that follows it."""
     missing = [path for path in nodes if not _exists(hardware.sysfs.walk, path)]

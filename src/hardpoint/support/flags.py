@@ -26,6 +26,7 @@ def add_serving(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--listen", metavar="HOST:PORT", help="serve /healthz, /readyz, /metrics (default: no port)")
     parser.add_argument("--plugin-dir", metavar="DIR", help=f"default: $HARDPOINT_PLUGIN_DIR, else {PLUGIN_DIR}")
     parser.add_argument("--kubelet-socket", metavar="PATH", help="default: kubelet.sock in the plugin folder")
+    add_kubelet_root(parser)
     add_run_dir(parser)
     parser.add_argument("--cdi-dir", metavar="DIR", help=f"for CDI specs (default: $HARDPOINT_CDI_DIR, else {CDI_DIR})")
     add_host_root(parser)

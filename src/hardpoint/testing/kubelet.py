@@ -6,6 +6,7 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
@@ -198,7 +199,7 @@ class Kubelet:
         if self._daemon is None:
             self._daemon = await Daemon(self._settings).__aenter__()
         for resource in resources:
-            self._daemon.add(resource)
+            self._daemon.add(replace(resource, api="devicePlugin"))  # A test must never reach a cluster.
 
     def _spec(self, pod: Mapping[str, Any] | str) -> PodSpec:
         manifests = Manifests()

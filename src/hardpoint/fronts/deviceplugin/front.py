@@ -65,6 +65,12 @@ class DevicePluginFront:
             self._folder.listeners.discard(self._signal.notify)
             self._inventory.listeners.remove(self._stock_changed)
 
+    def neighbours_changed(self) -> None:
+        pass
+
+    async def withdraw(self) -> None:
+        """The end of the stream has told the kubelet."""
+
     def register_again(self) -> None:
         self._asked_again = True
         self._signal.notify()

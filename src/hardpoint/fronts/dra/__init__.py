@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: each resource is a driver of its own."""

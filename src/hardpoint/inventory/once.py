@@ -1,0 +1,23 @@
+"""One look at resources' devices, with no kubelet."""
+
+import asyncio
+from collections.abc import Iterable
+
+from hardpoint.inventory.handover import HostPlaces
+from hardpoint.inventory.inventory import Inventory
+from hardpoint.inventory.resource import Resource
+from hardpoint.support.log import current_resource
+from hardpoint.support.waiting import running
+
+
+async def scan_once(resources: Iterable[Resource], places: HostPlaces) -> list[Inventory]:
+    return await asyncio.gather(*(_scan(resource, places) for resource in resources))
+
+
+async def _scan(resource: Resource, places: HostPlaces) -> Inventory:
+    current_resource.set(resource.name)
+    inventory = Inventory(resource, places)
+    async with running(inventory.run()):
+        while inventory.stock is None and inventory.failure is None:
+            await asyncio.sleep(0.005)
+    return inventory

@@ -1,0 +1,42 @@
+import pytest
+
+from tests.kit.dra import CLAIMS, SLICES, Driver, published
+from tests.kit.waiting import eventually
+
+
+class Cluster:
+    def __init__(self, api, root):
+        self.api, self.registry = api, root / "plugins_registry"
+        self.registry.mkdir(parents=True)
+        api.put("/api/v1/nodes/n1", {})
+
+    def driver(self, other_than=None):
+        return Driver(eventually(lambda: set(self.registry.iterdir()) - {other_than and other_than.path}).pop())
+
+    def devices(self, count):
+        def complete():
+            devices = published(self.api.items(SLICES))
+            return devices is not None and len(devices) == count and [devices]
+
+        return eventually(complete, seen=lambda: str(self.api.items(SLICES))[:1000])[0]
+
+    def claim(self, name, *devices, uid=None, **extra):
+        """Devices are names, or (request, name)."""
+        pairs = [device if isinstance(device, tuple) else ("main", device) for device in devices]
+        results = [{"request": r, "driver": "thing.lab.example", "pool": "n1", "device": d, **extra} for r, d in pairs]
+        foreign = {"request": "gpu", "driver": "other.example", "pool": "p", "device": "x"}
+        status = {"allocation": {"devices": {"results": [foreign, *results]}}} if results else {}
+        self.api.put(f"{CLAIMS}/{name}", {"metadata": {"uid": uid or f"uid-{name}"}, "status": status})
+
+
+@pytest.fixture(autouse=True)
+def cluster(api_server, folder, monkeypatch):
+    monkeypatch.setenv("NODE_NAME", "n1")
+    monkeypatch.setenv("KUBECONFIG", str(api_server.kubeconfig))
+    monkeypatch.setenv("HARDPOINT_KUBELET_ROOT", str(folder / "kubelet"))
+    return Cluster(api_server, folder / "kubelet")
+
+
+@pytest.fixture
+def sdk(cluster, sdk):
+    return sdk

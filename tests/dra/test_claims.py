@@ -1,0 +1,151 @@
+import json
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import hardpoint as hp
+from tests.kit.sdk import Shelf
+from tests.kit.waiting import eventually
+
+NAME = "lab.example/thing"
+
+
+def device(id, path=None, **options):
+    node = hp.DeviceNode(path or f"/dev/{id}", container_path="/dev/thing", link="tty")
+    return hp.Device(id, edits=hp.Edits(nodes=[node], env={"IDS": id}), **options)
+
+
+class Hooked(Shelf):
+    jammed = False
+
+    def __init__(self, *devices):
+        super().__init__(*devices)
+        self.calls = []
+
+    def on_allocate(self, request):
+        return hp.Edits(env={"HOOK": "yes"})
+
+    def on_prepare(self, request):
+        self.calls.append(("prepare", request.ids))
+
+    def on_release(self, request):
+        if self.jammed:
+            raise hp.DeviceError("cannot wipe it")
+        self.calls.append(("release", request.ids))
+
+
+def edits(folder):
+    """Every CDI device, by its full name."""
+    specs = [json.loads(path.read_text()) for path in folder.glob("cdi/*.json")]
+    return {f"{spec['kind']}={d['name']}": d["containerEdits"] for spec in specs for d in spec["devices"]}
+
+
+def test_a_claims_life(sdk, cluster, folder):
+    plugin = sdk.add(NAME, Hooked(device("a"), device("b")), api="dra")
+    driver = cluster.driver()
+    assert (driver.info.type, driver.info.name) == ("DRAPlugin", "thing.lab.example")
+    cluster.claim("c", ("first/sub", "a"), ("second", "b"))
+    (answer,) = driver.prepare("c")
+    assert [(list(d.request_names), d.pool_name, d.device_name) for d in answer.devices] == [
+        (["first"], "n1", "a"),
+        (["second"], "n1", "b"),
+    ]
+    (second,) = answer.devices[1].cdi_device_ids
+    expected = {
+        "deviceNodes": [{"path": "/dev/thing1", "hostPath": "/dev/b", "permissions": "rw"}],
+        "env": ["IDS=a,b", "HOOK=yes"],
+    }
+    assert edits(folder)[second] == expected
+    shutil.rmtree(folder / "cdi")
+    assert driver.prepare("c", version="v1beta1") == [answer]
+    assert edits(folder)[second] == expected
+    plugin.put(device("a"), device("b", "/dev/replugged"))
+    eventually(lambda: edits(folder)[second]["deviceNodes"][0]["hostPath"] == "/dev/replugged")
+    plugin.put(device("a"))
+    eventually(lambda: "/links/" in edits(folder)[second]["deviceNodes"][0]["hostPath"])
+    plugin.jammed = True
+    assert driver.unprepare("c") == ["cannot wipe it"]
+    plugin.jammed = False
+    assert driver.unprepare("c", "never-seen") == driver.unprepare("c", "never-seen") == ["", ""]
+    assert plugin.calls == [("prepare", ("a", "b"))] * 2 + [("release", ("a", "b"))]
+    assert (edits(folder), list(folder.glob("kubelet/plugins/**/*.json"))) == ({}, [])
+
+
+def test_each_claim_has_its_own_error(sdk, cluster):
+    sdk.add(NAME, Shelf(device("a"), device("sick", healthy=False, reason="too hot")), api="dra")
+    cluster.claim("good", "a")
+    cluster.claim("replaced", "a", uid="other")
+    cluster.claim("unallocated")
+    cluster.claim("unknown", "zzz")
+    cluster.claim("sick", "sick")
+    good, *bad = cluster.driver().prepare("good", "replaced", "unallocated", "unknown", "sick", "absent", "../x")
+    assert (good.error, len(good.devices)) == ("", 1)
+    for answer, words in zip(
+        bad,
+        ["UID is now other", "not allocated", "'zzz'", "too hot", "does not exist", "not a claim's UID"],
+        strict=True,
+    ):
+        assert words in answer.error
+
+
+def test_a_held_device_is_waited_for_and_admin_access_only_looks_on(sdk, cluster):
+    plugin = sdk.add(NAME, Hooked(device("a")), api="dra")
+    driver = cluster.driver()
+    for name in ("old", "new", "late"):
+        cluster.claim(name, "a")
+    cluster.claim("admin", "a", adminAccess=True)
+    assert [answer.error for answer in driver.prepare("old", "admin")] == ["", ""]
+    with ThreadPoolExecutor() as pool:
+        before = cluster.api.requests
+        waiting = pool.submit(driver.prepare, "new")
+        eventually(lambda: cluster.api.requests > before)
+        driver.unprepare("old", "admin")
+        assert waiting.result()[0].error == ""
+        assert [verb for verb, _ in plugin.calls] == ["prepare", "release", "prepare"]
+        refused = pool.submit(driver.prepare, "late")
+        eventually(lambda: sdk.jump(0.5) or refused.done())
+    assert "still held by the claim default/new" in refused.result()[0].error
+
+
+def test_kill_9_and_a_reboot_lose_nothing(serve, cluster, folder):
+    config = f"resources: {{{NAME}: {{paths: /dev/null, api: dra, containerPath: /dev/x}}}}"
+    daemon = serve(config)
+    first = cluster.driver()
+    cluster.claim("c", "null")
+    first.prepare("c")
+    before = edits(folder)
+    daemon.stop(signal.SIGKILL)
+    shutil.rmtree(folder / "cdi")
+    (folder / "kubelet/plugins/hardpoint/thing.lab.example/claims/uid-bad.json").write_text('{"version": 1')
+    cluster.api.go_down()
+    serve(config).logs("ignoring the damaged record .*uid-bad.json")
+    eventually(lambda: edits(folder) == before)
+    assert cluster.driver(other_than=first).unprepare("c", "bad") == ["", ""]
+    assert (edits(folder), list(folder.glob("kubelet/plugins/**/*.json")), first.path.exists()) == ({}, [], False)
+
+
+def test_a_record_of_version_1_opens(sdk, cluster, folder):
+    claims = folder / "kubelet/plugins/hardpoint/thing.lab.example/claims"
+    claims.mkdir(parents=True)
+    (claims / "uid-c.json").write_text(
+        '{"version":1,"claim":"default/c","held":[{"id":"a::1","deviceId":"a","adminAccess":false}],'
+        '"cdiDevices":{"uid-c-0":{"nodes":[["/dev/a","/dev/a","rw"]],"mounts":[["/opt","/opt",true]],"env":{"A":"1"}}}}'
+    )
+    plugin = sdk.add(NAME, Hooked(), api="dra")
+    assert eventually(lambda: edits(folder))[f"{NAME}=uid-c-0"]["env"] == ["A=1"]
+    cluster.driver().unprepare("c")
+    assert plugin.calls == [("release", ("a::1",))]
+
+
+def test_health_is_reported_on_change_and_in_time_and_a_deleted_socket_returns(sdk, cluster):
+    shelf = sdk.add(NAME, Shelf("a"), api="dra")
+    cluster.devices(1)
+    driver = cluster.driver()
+    reports = driver.health()
+    assert next(reports) == {"a": 1}
+    shelf.put()
+    assert next(reports) == {"a": 2}
+    sdk.jump(16)
+    assert next(reports) == {"a": 2}
+    driver.path.unlink()
+    assert cluster.driver(other_than=driver).info.name == "thing.lab.example"

@@ -1,0 +1,54 @@
+"""The kubelet's side of DRA, on grpcio."""
+
+import grpc
+
+from hardpoint.wire.generated import dra_pb2 as pb
+from hardpoint.wire.generated import drahealth_pb2, registry_pb2
+
+SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+
+
+class Driver:
+    def __init__(self, path):
+        self.path = path
+        self.channel = grpc.insecure_channel(f"unix:{path}", [("grpc.default_authority", "localhost")])
+        self.info = self._call(
+            "/pluginregistration.Registration/GetInfo", registry_pb2.InfoRequest(), registry_pb2.PluginInfo
+        )
+        status = registry_pb2.RegistrationStatus(plugin_registered=True)
+        self._call(
+            "/pluginregistration.Registration/NotifyRegistrationStatus", status, registry_pb2.RegistrationStatusResponse
+        )
+
+    def _call(self, path, request, response):
+        return self.channel.unary_unary(path, type(request).SerializeToString, response.FromString)(
+            request, 30, wait_for_ready=True
+        )
+
+    def _claims(self, verb, version, names):
+        claims = [{"namespace": "default", "name": name, "uid": f"uid-{name}"} for name in names]
+        path = f"/k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin/Node{verb}Resources"
+        request, response = (getattr(pb, f"Node{verb}Resources{kind}") for kind in ("Request", "Response"))
+        answers = self._call(path, request(claims=claims), response).claims
+        assert set(answers) == {claim["uid"] for claim in claims}
+        return [answers[claim["uid"]] for claim in claims]
+
+    def prepare(self, *names, version="v1"):
+        return self._claims("Prepare", version, names)
+
+    def unprepare(self, *names):
+        return [answer.error for answer in self._claims("Unprepare", "v1", names)]
+
+    def health(self):
+        path, response = "/v1alpha1.DRAResourceHealth/NodeWatchResources", drahealth_pb2.NodeWatchResourcesResponse
+        for report in self.channel.unary_stream(path, bytes, response.FromString)(b""):
+            yield {entry.device.device_name: entry.health for entry in report.devices}
+
+
+def published(slices):
+    """Devices by name, if the pool is complete."""
+    pools = [body["spec"]["pool"] for body in slices]
+    if pools and all(pool == pools[0] and pool["resourceSliceCount"] == len(pools) for pool in pools):
+        return {device["name"]: device["attributes"] for body in slices for device in body["spec"].get("devices", ())}
+    return None
