@@ -114,11 +114,10 @@ def test_a_new_source_that_fails_never_hands_out_the_old_ones_devices(peer, serv
 
 
 def test_devices_stay_healthy_while_an_edited_check_first_runs(peer, serve, folder):
+    check = "{command: [sh, -c, sleep 600, '{id}'], timeout: 1h}"
     daemon = serve(f"resources: {{{A}: {{fake: [a]}}}}")
     client = peer.plugin(A)
-    (folder / "config.yaml").write_text(
-        f"resources: {{{A}: {{fake: [a, b], health: {{command: [sleep, 600], timeout: 1h}}}}}}"
-    )
+    (folder / "config.yaml").write_text(f"resources: {{{A}: {{fake: [a, b], health: {check}}}}}")
     peer.plugin(A, healthy("a") | unhealthy("b"))
     client.allocate("a")
     assert (len(client.lists), daemon.stop()) == (2, 0)

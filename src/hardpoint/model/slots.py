@@ -32,3 +32,11 @@ def parse_number(text: str) -> int | None:
     if text.isascii() and text.isdigit() and len(text) < 16 and (text == "0" or text[0] != "0"):
         return int(text)
     return None
+
+
+def equally_long(start: int, stop: int) -> Iterator[range]:
+    """The numbers in short runs, each of one number of digits."""
+    while start < stop:
+        end = min(stop, 10 ** len(str(start)), start + 4096)
+        yield range(start, end)
+        start = end

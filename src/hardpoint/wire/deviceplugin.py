@@ -1,13 +1,15 @@
 """The device plugin API's methods, and our values in its messages."""
 
 from functools import lru_cache
-from itertools import islice
 
 from google.protobuf.message import DecodeError
 
+from hardpoint.model.device import Device
 from hardpoint.model.edits import Edits
 from hardpoint.model.errors import Error
-from hardpoint.model.names import LIST_LIMIT, LIST_REMEDY, MAX_LIST_BYTES
+from hardpoint.model.names import LIST_LIMIT, LIST_REMEDY, MAX_IDS, MAX_LIST_BYTES
+from hardpoint.model.series import Series
+from hardpoint.model.slots import equally_long, slot_id
 from hardpoint.model.stock import Stock
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
 from hardpoint.wire.rpc import STREAM, Method
@@ -33,20 +35,43 @@ class ListTooLargeError(Error):
         )
 
 
-def encode_list(stock: Stock) -> bytes:
-    """A ListAndWatchResponse. It is framed here because a message object for each ID costs 10 times the memory."""
-    encoded = bytearray()
-    done = 0
-    for device, _ in stock.kinds():
-        tail = _health_and_topology(device.healthy, device.numa_nodes)
-        ids = map(str.encode, stock.ids_of(device))
-        while batch := [_head(len(id), len(tail)) + id for id in islice(ids, 1024)]:
-            encoded += tail.join(batch)
-            encoded += tail
-            done += len(batch)
-            if len(encoded) > MAX_LIST_BYTES:
-                raise ListTooLargeError(stock.count(), len(encoded) * stock.count() // done)
-    return bytes(encoded)
+class ListEncoder:
+    """Writes a ListAndWatchResponse. It is framed here because a message for each ID costs ten times the memory."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Device, int, bytes]] = {}
+
+    def encode(self, stock: Stock) -> bytes:
+        known, parts, size, done = {}, [], 0, 0
+        for device, count in stock.kinds():
+            entry = self._known.get(device.id)
+            if entry is None or entry[0] is not device or entry[1] != count:
+                entry = device, count, _entries(stock, device)
+            if count > 1 or device.edits.nodes:  # Others are not worth their memory.
+                known[device.id] = entry
+            parts.append(entry[2])
+            size, done = size + len(entry[2]), done + min(count, MAX_IDS)
+            if size > MAX_LIST_BYTES or count > MAX_IDS:
+                raise ListTooLargeError(stock.count(), size * stock.count() // done)
+        self._known = {} if isinstance(stock.content, Series) else known
+        return b"".join(parts)
+
+
+def _entries(stock: Stock, device: Device) -> bytes:
+    tail = _health_and_topology(device.healthy, device.numa_nodes)
+    if isinstance(stock.content, Series):
+        parts, runs = [], [(stock.content.prefix, numbers) for numbers in equally_long(0, len(stock))]
+    else:
+        id = device.id.encode()
+        parts = [_head(len(id), len(tail)), id, tail]
+        runs = [
+            (slot_id(device.id, n[0]).removesuffix(str(n[0])), n) for n in equally_long(1, min(device.slots, MAX_IDS))
+        ]
+    for stem, numbers in runs:
+        start = stem.encode()
+        start = _head(len(start) + len(str(numbers[0])), len(tail)) + start
+        parts += [start, (tail + start).join(map(b"%d".__mod__, numbers)), tail]
+    return b"".join(parts)
 
 
 @lru_cache(maxsize=256)

@@ -3,7 +3,7 @@ import logging
 from hardpoint.inventory.changes import summary
 from hardpoint.model.stock import Stock
 from hardpoint.support.log import Notices
-from hardpoint.wire.deviceplugin import ListTooLargeError, encode_list
+from hardpoint.wire.deviceplugin import ListEncoder, ListTooLargeError
 
 
 class Listing:
@@ -13,11 +13,12 @@ class Listing:
         self.encoded: bytes | None = None
         self.problem: str | None = None
         self.summary = ""
+        self._encoder = ListEncoder()
         self._notices = Notices(logging.ERROR)
 
     def update(self, stock: Stock) -> None:
         try:
-            encoded = encode_list(stock)
+            encoded = self._encoder.encode(stock)
         except ListTooLargeError as error:
             self.problem = str(error)
         else:

@@ -26,6 +26,7 @@ class Publisher:
         self._notices = Notices()
         self._listed: list[Object] | None = None
         self._stored: dict[str, Object] = {}
+        self._newest: dict[str, tuple[int, str, bool]] = {}
         self._as_sent: dict[str, tuple[str, Object]] = {}
         """The version and spec of each of our writes, so that a server that alters them causes no loop."""
         self._generation = 1
@@ -105,6 +106,7 @@ class Publisher:
     async def _list(self) -> str:
         answer = await self._client.call("GET", SLICES, query=self._selector)
         self._stored = {item["metadata"]["name"]: item for item in answer.get("items") or ()}
+        self._newest = {name: (*_version(item), False) for name, item in self._stored.items()}
         return str(answer["metadata"]["resourceVersion"])
 
     async def _watch(self, version: str, opened: asyncio.Event) -> None:
@@ -116,10 +118,10 @@ class Publisher:
                 self._signal.notify()
 
     def _take(self, state: Object, *, deleted: bool = False) -> None:
-        """The watch lags behind the answers to our own writes, and must not undo them."""
-        name = state["metadata"]["name"]
-        known = self._stored.get(name)
-        if known is None or _version(state) >= _version(known):
+        """The watch and the answers to our own writes overtake each other, and the older must not win."""
+        name, age = state["metadata"]["name"], (*_version(state), deleted)
+        if age > self._newest.get(name, (0, "", False)):
+            self._newest[name] = age
             self._stored.pop(name, None) if deleted else self._stored.update({name: state})
 
     async def _reconcile(self, listed: list[Object], owner: Object) -> bool:

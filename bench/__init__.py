@@ -1,0 +1,1 @@
+"""`make bench`: Hardpoint and generic-device-plugin, measured from a kubelet on grpcio."""
