@@ -46,7 +46,7 @@ def svg(results: Results) -> Iterator[str]:
     yield '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 560" font-family="sans-serif" font-size="12">'
     yield '<rect width="900" height="560" fill="white"/>'
     for number, program in enumerate(programs):
-        yield f'<text x="{20 + 110 * number}" y="22" fill="{_COLOURS[number]}" font-weight="bold">&#9679; {program}</text>'
+        yield f'<text x="{20 + 110 * number}" y="22" fill="{_COLOURS[number]}">&#9679; {program}</text>'
     yield '<text x="880" y="22" text-anchor="end" fill="#555">Medians, on logarithmic axes. Left is better.</text>'
     shown = [
         figure for figure in FIGURES if figure != "wake-ups" and figure in next(iter(results.values()))[programs[0]]
@@ -70,7 +70,8 @@ def _panel(results: Results, figure: str, left: int, top: int) -> Iterator[str]:
         yield f'<text x="{x(tick)}" y="{bottom + 14}" text-anchor="middle" fill="#555">{tick:,g}</text>'
     for row, (title, values) in enumerate(zip(results, medians, strict=True)):
         y = top + 20 + 18 * row
-        yield f'<text x="{left}" y="{y + 4}">{title}</text><path d="M{x(min(values))} {y}H{x(max(values))}" stroke="#999"/>'
+        yield f'<text x="{left}" y="{y + 4}">{title}</text>'
+        yield f'<path d="M{x(min(values))} {y}H{x(max(values))}" stroke="#999"/>'
         yield from (
             f'<circle cx="{x(value)}" cy="{y}" r="4.5" fill="{_COLOURS[n]}"/>' for n, value in enumerate(values)
         )

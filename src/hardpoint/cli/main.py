@@ -1,6 +1,7 @@
 """Choosing the command, and turning errors into exit statuses."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -32,7 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        gc.disable()  # Imports make no garbage, and what they make need never be looked at again.
         options = _parser(arguments).parse_args(arguments)
+        gc.freeze()
+        gc.enable()
         status: int = options.run(options)
         sys.stdout.flush()
     except Error as error:

@@ -3,8 +3,9 @@ import asyncio
 import contextlib
 import shutil
 import sys
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from hardpoint.cli import device_report, output, pod_report, slice_report
 from hardpoint.config.load import load, node_name, resources_in

@@ -6,7 +6,8 @@ import os
 import shutil
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from hardpoint.compat.flags import ExitError, GoFlags
 from hardpoint.daemon.process import STOP_SIGNALS

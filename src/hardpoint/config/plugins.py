@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from hardpoint import sources
 from hardpoint.config import source_specs as specs
@@ -21,8 +22,7 @@ from hardpoint.model.quantity import mebibytes
 from hardpoint.sources.sgx import DEFAULT_COUNT, Kind
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(Struct, frozen=True):
     config_folder: str
     places: HostPlaces
 

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import signal
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.process import STOP_SIGNALS, run_until_signalled
@@ -17,8 +18,7 @@ from hardpoint.support.waiting import forever
 Job = Callable[[Daemon], Coroutine[Any, Any, None]]
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Struct, frozen=True):
     settings: Settings
     resources: Sequence[Resource]
     job: Job | None = None

@@ -1,6 +1,7 @@
 import argparse
 import os
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from hardpoint.daemon.http import parse_address
 from hardpoint.inventory.handover import HostPlaces
@@ -12,8 +13,7 @@ def _folder(given: StrPath | None, variable: str, default: str) -> str:
     return os.path.abspath(given or os.environ.get(variable) or default)
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     plugin_dir: str
     kubelet_socket: str
     listen: str | None

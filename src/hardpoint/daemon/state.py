@@ -1,8 +1,9 @@
 """What a daemon serves, as its routes and its status socket read it."""
 
 import asyncio
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct, field
 
 from hardpoint.inventory.inventory import Inventory
 
@@ -21,22 +22,19 @@ class Front(Protocol):
         """The resource is removed for good, which is more than the daemon's exit."""
 
 
-@dataclass
-class Served:
+class Served(Struct):
     inventory: Inventory
     front: Front
     task: asyncio.Task[None]
 
 
-@dataclass
-class ConfigState:
+class ConfigState(Struct):
     path: str
     error: str | None = None
     reloads: int = 0
     failures: int = 0
 
 
-@dataclass
-class State:
+class State(Struct):
     served: dict[str, Served] = field(default_factory=dict)
     config: ConfigState | None = None

@@ -6,10 +6,10 @@ msgspec holds the schema and converts scalars. The tree is walked here because i
 import functools
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
+from msgspec import Struct
 
 from hardpoint.documents.node import Node, suggestion
 from hardpoint.model.errors import UsageError
@@ -18,8 +18,7 @@ T = TypeVar("T")
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     """In `Annotated`: raises UsageError for a bad value."""
 
     test: Callable[[Any], object]

@@ -1,6 +1,7 @@
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from hardpoint.model.errors import UsageError
 
@@ -10,8 +11,7 @@ class DocumentError(UsageError):
         super().__init__(f"{source}:{line}: {message}")
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     """A mapping, a list, or a scalar as it was typed. None is an empty value or a bare `null`."""
 
     value: "dict[str, Node] | list[Node] | str | None"

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from hardpoint.inventory.links import Links
 from hardpoint.inventory.resource import Resource
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
     from hardpoint.inventory.cdi_specs import CdiSpecs
 
 
-@dataclass(frozen=True)
-class HostPlaces:
+class HostPlaces(Struct, frozen=True):
     """A folder that is None is not written to."""
 
     root: str = "/"

@@ -1,6 +1,7 @@
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from hardpoint.model.edits import Edits
 from hardpoint.model.health import HealthCheck
@@ -11,8 +12,7 @@ from hardpoint.model.shape import Shape
 Api = Literal["devicePlugin", "dra"]
 
 
-@dataclass(frozen=True)
-class Resource:
+class Resource(Struct, frozen=True):
     """A plugin under its name, with what the config adds to it."""
 
     name: str

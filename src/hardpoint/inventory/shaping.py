@@ -19,7 +19,7 @@ class Shaping:
         if shape != self._shape:
             self._shape, self._given, self._shaped = shape, {}, {}
         if not isinstance(devices, Series):
-            self._shaped = {id: self._reused(device) or shape.apply(device) for id, device in devices.items()}
+            self._shaped = self._reshaped(shape, devices)
         elif shape.words() or (shape.slots or 1) > 1:
             if devices != self._given:
                 self._shaped = {device.id: shape.apply(device) for device in devices}
@@ -28,8 +28,11 @@ class Shaping:
         self._given = devices
         return self._shaped
 
-    def _reused(self, device: Device) -> Device | None:
-        if isinstance(self._given, Series) or isinstance(self._shaped, Series):
-            return None
-        given = self._given.get(device.id)
-        return self._shaped[device.id] if given is device or given == device else None
+    def _reshaped(self, shape: Shape, devices: dict[str, Device]) -> dict[str, Device]:
+        given, shaped = self._given, self._shaped
+        if isinstance(given, Series) or isinstance(shaped, Series):
+            given = shaped = {}
+        return {
+            id: shaped[id] if (before := given.get(id)) is device or before == device else shape.apply(device)
+            for id, device in devices.items()
+        }

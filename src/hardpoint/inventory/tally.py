@@ -1,13 +1,13 @@
 """Counts for the metrics. They are plain numbers, so the metrics library loads only when someone scrapes."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 LATENCY_BOUNDS = (0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     scans: int = 0
     scan_errors: int = 0
     registrations: int = 0

@@ -6,7 +6,7 @@ import threading
 
 from hardpoint.support.waiting import Signal
 
-QUIET = 0.002
+QUIET = 0.001
 QUIET_IN_A_STORM = 0.03
 LONGEST_DELAY = 0.5
 # More than this many reports at once, or this many a second, are a storm.

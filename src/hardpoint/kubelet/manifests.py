@@ -3,10 +3,11 @@
 import json
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from hardpoint.documents.convert import Check, KeyedError, convert
 from hardpoint.documents.node import Node

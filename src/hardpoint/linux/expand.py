@@ -25,12 +25,15 @@ def expand(walk: Walk, glob: PathGlob) -> list[Match]:
 def _below(walk: Walk, parent: Match, part: Part) -> Iterator[Match]:
     if parent.found is None or not parent.found.is_folder:
         return
-    folder = parent.found.path
-    names = [(part.name, ())] if part.pattern is None else [(m[0], m.groups()) for m in walk.list(folder, part.pattern)]
-    for name, texts in names:
-        words = dict(parent.words) if texts else parent.words
-        if texts and any(words.setdefault(word, text) != text for word, text in zip(part.words, texts, strict=True)):
-            continue
-        found = walk.child(folder, name)
+    folder, path, words = parent.found.path, parent.path, parent.words
+    if part.pattern is None:
+        entries: list[tuple[str, tuple[str, ...], Found | None]] = [(part.name, (), walk.child(folder, part.name))]
+    else:
+        entries = [(match[0], match.groups(), found) for match, found in walk.children(folder, part.pattern)]
+    for name, texts, found in entries:
+        if texts:
+            words = dict(parent.words)
+            if any(words.setdefault(word, text) != text for word, text in zip(part.words, texts, strict=True)):
+                continue
         if found or walk.is_link(folder, name):
-            yield Match(f"{parent.path}/{name}", found, words)
+            yield Match(f"{path}/{name}", found, words)

@@ -5,8 +5,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from asyncinotify import Mask
-
+from hardpoint.linux import inotify
 from hardpoint.linux.walk import trail_to
 from hardpoint.linux.watch import Watcher
 from hardpoint.support.waiting import until_safety_tick
@@ -20,9 +19,9 @@ async def follow_file(path: str | os.PathLike[str], changed: Callable[[], None])
     event = asyncio.Event()
     writing = False
 
-    def inspect(_: str, mask: Mask) -> None:
+    def inspect(_: str, mask: int) -> None:
         nonlocal writing
-        writing = bool(mask & (Mask.MODIFY | Mask.CREATE))
+        writing = bool(mask & (inotify.MODIFY | inotify.CREATE))
 
     async def event_within(seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
@@ -50,9 +49,9 @@ async def follow_deletions(path: str, deleted: Callable[[], None]) -> None:
     event = asyncio.Event()
     existed = False
 
-    def inspect(where: str, mask: Mask) -> None:
+    def inspect(where: str, mask: int) -> None:
         folder, name = os.path.split(path)
-        if Mask.DELETE in mask and where == os.path.join(os.path.realpath(folder), name):
+        if mask & inotify.DELETE and where == os.path.join(os.path.realpath(folder), name):
             deleted()
 
     with Watcher(event.set, inspect) as watcher:

@@ -1,30 +1,39 @@
 """One inotify instance for each event loop: Linux allows a user only 128 by default."""
 
 import asyncio
-import contextlib
 import contextvars
+import ctypes
 import errno
+import os
+import struct
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
-from asyncinotify import Inotify, Mask, Watch
-
 from hardpoint.support.log import Notices, log
 
-ENTRIES = Mask.CREATE | Mask.DELETE | Mask.MOVED_FROM | Mask.MOVED_TO | Mask.ONLYDIR | Mask.MASK_ADD
-CONTENT = Mask.MODIFY | Mask.CLOSE_WRITE | Mask.MASK_ADD
-_EVENTS_PER_TURN = 4096
+MODIFY, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
+_OVERFLOW, _ONLY_FOLDER, _ADD_TO_MASK = 0x4000, 0x1000000, 0x20000000
+ENTRIES = CREATE | DELETE | MOVED_FROM | MOVED_TO | _ONLY_FOLDER
+CONTENT = MODIFY | CLOSE_WRITE
+_EVENT = struct.Struct("iIII")
 _LIMITS = {errno.ENOSPC: "fs.inotify.max_user_watches", errno.EMFILE: "fs.inotify.max_user_instances"}
+_libc = ctypes.CDLL(None, use_errno=True)
 
-Listener = Callable[[str, str | None, Mask], None]
-"""Takes the watched path, the entry's name (None for the path itself) and the event."""
+Listener = Callable[[str, str | None, int], None]
+"""Takes the watched path, the entry's name (None for the path itself) and the event's mask."""
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 class Hub:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._inotify: Inotify | None = None
-        self._listeners: dict[Watch, set[tuple[Listener, str]]] = {}
+        self._descriptor: int | None = None
+        self._listeners: dict[int, set[tuple[Listener, str]]] = {}
         self._users = 0
         self._notices = Notices()
 
@@ -40,14 +49,14 @@ class Hub:
         self._users -= 1
         if not self._users:
             del _hubs[self._loop]
-            if self._inotify:
-                self._loop.remove_reader(self._inotify.fd)
-                self._inotify.close()
+            if self._descriptor is not None:
+                self._loop.remove_reader(self._descriptor)
+                os.close(self._descriptor)
 
-    def add(self, path: str, mask: Mask, listener: Listener) -> Watch:
+    def add(self, path: str, mask: int, listener: Listener) -> int:
         """Raises OSError where the path cannot be watched; a limit that is used up is also logged."""
         try:
-            watch = self._open().add_watch(path, mask)
+            watch = _checked(_libc.inotify_add_watch(self._open(), os.fsencode(path), mask | _ADD_TO_MASK))
         except OSError as error:
             if limit := _LIMITS.get(error.errno or 0):
                 notice = f"inotify's limit is used up, so changes are found by polling; raise the sysctl {limit}"
@@ -56,39 +65,35 @@ class Hub:
         self._listeners.setdefault(watch, set()).add((listener, path))
         return watch
 
-    def remove(self, watch: Watch, path: str, listener: Listener) -> None:
-        listeners = self._listeners.get(watch)
-        if listeners is None:
-            return
+    def remove(self, watch: int, path: str, listener: Listener) -> None:
+        listeners = self._listeners[watch]
         listeners.discard((listener, path))
-        if not listeners and self._inotify:
+        if not listeners:
             del self._listeners[watch]
-            with contextlib.suppress(OSError):  # The kernel drops a watch with its file.
-                self._inotify.rm_watch(watch)
+            _libc.inotify_rm_watch(self._descriptor, watch)  # Fails if the kernel dropped it with its file.
 
-    def _open(self) -> Inotify:
-        if self._inotify is None:
-            self._inotify = Inotify(cache_size=64, sync_timeout=0)
-            contextvars.Context().run(self._loop.add_reader, self._inotify.fd, self._read, self._inotify)
-        return self._inotify
+    def _open(self) -> int:
+        if self._descriptor is None:
+            self._descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+            contextvars.Context().run(self._loop.add_reader, self._descriptor, self._read, self._descriptor)
+        return self._descriptor
 
-    def _read(self, inotify: Inotify) -> None:
-        for count, event in enumerate(inotify):
-            if Mask.Q_OVERFLOW in event.mask:
+    def _read(self, descriptor: int) -> None:
+        try:
+            data = os.read(descriptor, 65536)
+        except BlockingIOError:
+            return
+        end = 0
+        while end < len(data):
+            watch, mask, _, length = _EVENT.unpack_from(data, end)
+            end += _EVENT.size + length
+            name = os.fsdecode(data[end - length : end].rstrip(b"\0")) or None
+            listeners = set(self._listeners.get(watch, ()))
+            if mask & _OVERFLOW:
                 log.warning("the inotify event queue overflowed; looking at everything again")
-                listeners = set().union(*self._listeners.values())
-            else:
-                listeners = set(self._listeners.get(event.watch, ())) if event.watch else set()
-            name = str(event.name) if event.name else None
+                listeners = listeners.union(*self._listeners.values())
             for listener, path in listeners:
-                listener(path, name, event.mask)
-            if count == _EVENTS_PER_TURN:  # Let calls be answered during a flood.
-                self._loop.call_soon(self._resume, inotify)
-                return
-
-    def _resume(self, inotify: Inotify) -> None:
-        if self._users:
-            self._read(inotify)
+                listener(path, name, mask)
 
 
 _hubs: WeakKeyDictionary[asyncio.AbstractEventLoop, Hub] = WeakKeyDictionary()

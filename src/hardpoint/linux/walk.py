@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Iterator
 from typing import NamedTuple
 
 ANY_NAME = re.compile(".+", re.DOTALL)
@@ -65,6 +66,13 @@ class Walk:
             self._seen[key] = None  # A link that leads back here leads nowhere.
             self._seen[key] = self._follow(folder, name, links)
         return self._seen[key]
+
+    def children(self, folder: str, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], Found | None]]:
+        """As `list` and then `child` for each name, but twice as fast for a large folder."""
+        prefix = folder.rstrip("/") + "/"
+        for match in self.list(folder, pattern):
+            found = self._look(prefix + match[0])
+            yield match, self.child(folder, match[0]) if found and stat.S_ISLNK(found.status.st_mode) else found
 
     def list(self, folder: str, pattern: re.Pattern[str]) -> list[re.Match[str]]:
         """The names in a link-free folder that match, sorted."""

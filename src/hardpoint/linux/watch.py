@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable
 from typing import Self
 
-from asyncinotify import Mask, Watch
-
 from hardpoint.linux.inotify import CONTENT, ENTRIES, Hub
 from hardpoint.linux.walk import Trail
 
@@ -16,13 +14,13 @@ POLL_INTERVAL = 0.25
 class Watcher:
     """Calls `changed` when an entry on the trail comes or goes. Polls where inotify cannot help."""
 
-    def __init__(self, changed: Callable[[], None], inspect: Callable[[str, Mask], None] | None = None) -> None:
+    def __init__(self, changed: Callable[[], None], inspect: Callable[[str, int], None] | None = None) -> None:
         """`inspect` sees each event's path and kind first."""
         self._changed = changed
         self._inspect = inspect
         self._hub = Hub.acquire()
         self._trail = Trail()
-        self._watches: dict[str, Watch] = {}
+        self._watches: dict[str, int] = {}
         self._poll: asyncio.TimerHandle | None = None
         self._closed = False
 
@@ -50,12 +48,12 @@ class Watcher:
             except OSError:
                 unwatched = True
         for path, watch in before.items():
-            if self._watches.get(path) is not watch:
+            if self._watches.get(path) != watch:
                 self._hub.remove(watch, path, self._on_event)
         if self._poll:
             self._poll.cancel()
         self._poll = asyncio.get_running_loop().call_later(POLL_INTERVAL, self._on_poll) if unwatched else None
-        return raced or any(before.get(path) is not watch for path, watch in self._watches.items())
+        return raced or any(before.get(path) != watch for path, watch in self._watches.items())
 
     @property
     def polling(self) -> bool:
@@ -65,7 +63,7 @@ class Watcher:
         self._poll = asyncio.get_running_loop().call_later(POLL_INTERVAL, self._on_poll)
         self._changed()
 
-    def _on_event(self, path: str, name: str | None, mask: Mask) -> None:
+    def _on_event(self, path: str, name: str | None, mask: int) -> None:
         if self._closed:
             return
         if (

@@ -1,7 +1,8 @@
 """Shell-style patterns, where a word in braces matches as * does and is remembered."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from hardpoint.model import values
 from hardpoint.model.errors import UsageError
@@ -15,8 +16,7 @@ _TOKEN = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(Struct, frozen=True):
     """One level of a path: a plain name, or a pattern with a group for each of its words."""
 
     name: str
@@ -24,8 +24,7 @@ class Part:
     words: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class PathGlob:
+class PathGlob(Struct, frozen=True):
     text: str
     parts: tuple[Part, ...]
 

@@ -1,6 +1,6 @@
 """A health check as the config declares it, and the count of its results."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from hardpoint.model.device import Device
 from hardpoint.model.shape import values_of
@@ -9,8 +9,7 @@ from hardpoint.model.template import Template
 UNCHECKED = "its first health check has not finished"
 
 
-@dataclass(frozen=True)
-class HealthCheck:
+class HealthCheck(Struct, frozen=True):
     command: tuple[Template, ...] = ()
     file: Template | None = None
     equals: Template | None = None

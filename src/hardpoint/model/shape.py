@@ -1,7 +1,9 @@
 """The config's keys that alter every device of a resource."""
 
 import posixpath
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from hardpoint.model.device import Attribute, Device
 from hardpoint.model.edits import DeviceNode, Edits, Mount
@@ -9,8 +11,7 @@ from hardpoint.model.errors import Error
 from hardpoint.model.template import Template
 
 
-@dataclass(frozen=True, slots=True)
-class MountTemplate:
+class MountTemplate(Struct, frozen=True):
     host_path: Template
     container_path: Template
     read_only: bool
@@ -26,8 +27,7 @@ def values_of(device: Device) -> dict[str, Attribute]:
     return values
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
+class Shape(Struct, frozen=True):
     slots: int | None = None
     container_path: Template | None = None
     permissions: str | None = None

@@ -28,7 +28,9 @@ class Stock:
         return self.content.ids() if isinstance(self.content, Series) else slots.slot_ids(kind.id, kind.slots)
 
     def count(self, *, healthy: bool | None = None) -> int:
-        return sum(count for device, count in self.kinds() if healthy in (None, device.healthy))
+        if isinstance(self.content, Series):
+            return len(self.content) if healthy in (None, self.content.like.healthy) else 0
+        return sum([device.slots for device in self.content.values() if healthy is None or device.healthy == healthy])
 
     def find(self, id: str) -> Device | None:
         if isinstance(self.content, Series):

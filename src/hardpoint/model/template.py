@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from hardpoint.model.device import Attribute
 from hardpoint.model.errors import Error, UsageError
@@ -16,8 +17,7 @@ class MissingValueError(Error):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Template:
+class Template(Struct, frozen=True):
     literals: tuple[str, ...]
     words: tuple[str, ...]
     """Each stands between two literals."""

@@ -106,9 +106,9 @@ def nodes_of(walk: Walk, match: Match, notes: list[str]) -> dict[str, Found]:
 
 
 def _nodes_below(walk: Walk, path: str, folder: Found, depth: int) -> Iterator[tuple[str, Found]]:
-    for match in walk.list(folder.path, _VISIBLE):
+    for match, found in walk.children(folder.path, _VISIBLE):
         name = match[0]
-        found = walk.child(folder.path, name) if is_utf8(name) else None
+        found = found if is_utf8(name) else None
         if found and found.is_node:
             yield f"{path}/{name}", found
         elif found and found.is_folder and depth > 1 and not walk.is_link(folder.path, name):

@@ -6,9 +6,10 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
+
+from msgspec.structs import replace
 
 from hardpoint.config.load import load
 from hardpoint.daemon.daemon import Daemon

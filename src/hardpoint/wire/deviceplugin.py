@@ -41,7 +41,8 @@ class ListEncoder:
     def __init__(self) -> None:
         self._known: dict[str, tuple[Device, int, bytes]] = {}
 
-    def encode(self, stock: Stock) -> bytes:
+    def encode(self, stock: Stock) -> list[bytes]:
+        """The message in parts, one for each device."""
         known, parts, size, done = {}, [], 0, 0
         for device, count in stock.kinds():
             entry = self._known.get(device.id)
@@ -54,7 +55,7 @@ class ListEncoder:
             if size > MAX_LIST_BYTES or count > MAX_IDS:
                 raise ListTooLargeError(stock.count(), size * stock.count() // done)
         self._known = {} if isinstance(stock.content, Series) else known
-        return b"".join(parts)
+        return parts
 
 
 def _entries(stock: Stock, device: Device) -> bytes:

@@ -1,7 +1,6 @@
 """What gRPC's two ends share: methods, errors, and an HTTP/2 connection with bounds."""
 
 import asyncio
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
 from google.protobuf.message import DecodeError, Message
@@ -12,6 +11,7 @@ from grpclib.encoding.base import CodecBase
 from grpclib.exceptions import GRPCError
 from grpclib.protocol import AbstractHandler, H2Protocol
 from h2.config import H2Configuration
+from msgspec import Struct
 
 from hardpoint.model.errors import Error, describe
 from hardpoint.model.names import MAX_LIST_BYTES
@@ -20,11 +20,11 @@ In = TypeVar("In", bound=Message)
 Out = TypeVar("Out", bound=Message)
 
 _REMEMBERED_STREAMS = 128  # h2's own 65,536 closed streams look like a leak.
+_LARGEST_BATCH = 16 * 1024
 _MAX_BUFFERED_BYTES = 4 * MAX_LIST_BYTES
 
 
-@dataclass(frozen=True)
-class Method(Generic[In, Out]):
+class Method(Struct, Generic[In, Out], frozen=True):
     path: str
     request: type[In]
     response: type[Out]
@@ -47,8 +47,8 @@ class RpcError(Error):
 class Codec(CodecBase):
     __content_subtype__ = "proto"
 
-    def encode(self, message: Message | bytes, message_type: Any) -> bytes:
-        return message if isinstance(message, bytes) else message.SerializeToString()
+    def encode(self, message: Message, message_type: Any) -> bytes:
+        return message.SerializeToString()
 
     def decode(self, data: bytes, message_type: Any) -> Any:
         if len(data) > MAX_LIST_BYTES:
@@ -58,6 +58,38 @@ class Codec(CodecBase):
             return message_type.FromString(data)
         except DecodeError as error:
             raise GRPCError(Status.INTERNAL, f"grpc: failed to unmarshal the received message: {error}") from None
+
+
+class _Batching:
+    """A transport that sends one turn's writes together. grpclib makes three for each answer."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._pending = bytearray()
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self.is_closing = transport.is_closing
+        self.get_extra_info = transport.get_extra_info
+        self.abort = transport.abort
+
+    def write(self, data: bytes) -> None:
+        if not self._pending:
+            self._call_soon(self._flush)
+        self._pending += data
+        if len(self._pending) > _LARGEST_BATCH:
+            self._flush()
+
+    def write_eof(self) -> None:
+        self._flush()
+        self._transport.write_eof()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        pending, self._pending = self._pending, bytearray()
+        if pending and not self._transport.is_closing():
+            self._transport.write(pending)
 
 
 class Connection(H2Protocol):
@@ -79,8 +111,8 @@ class Connection(H2Protocol):
         self.greeted = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _Batching(cast(asyncio.Transport, transport)))
+        super().connection_made(self.transport)
         self.connection._connection._closed_streams._size_limit = _REMEMBERED_STREAMS  # type: ignore[attr-defined]
 
     def data_received(self, data: bytes) -> None:

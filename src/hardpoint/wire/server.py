@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from grpclib import const
@@ -19,11 +20,12 @@ from hardpoint.support.waiting import Signal
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
 
 MAX_CONNECTIONS = 256
+_PIECE = 48 * 1024
 _HANG_UP_TIMEOUT = 0.25
 _MAX_DETAIL = 2000  # A status travels in headers, which peers limit to 8 KiB.
 
 Send = Callable[[Any], Awaitable[None]]
-"""Sends one message of a stream, or its encoded bytes."""
+"""Sends one message of a stream, or a list of the parts of its encoding."""
 
 
 class Server:
@@ -55,7 +57,7 @@ class Server:
             if request is None:
                 raise GRPCError(Status.INVALID_ARGUMENT, "the request is missing, cut short or compressed")
             try:
-                await respond(request, stream.send_message)
+                await respond(request, partial(_send, stream))
             except RpcError as error:
                 raise _refusal(error.status, error.detail) from None
             except DeviceError as error:
@@ -120,6 +122,22 @@ class Server:
         for connection in self._connections:
             connection.finish()
         await self._activity.until(lambda: not self._connections, _HANG_UP_TIMEOUT)
+
+
+async def _send(stream: Stream[Any, Any], message: Any) -> None:
+    if not isinstance(message, list):
+        return await stream.send_message(message)
+    # Piece by piece: grpclib would copy a large message five times, into fresh memory each time.
+    if not stream._send_initial_metadata_done:
+        await stream.send_initial_metadata()
+    piece = bytearray(b"\0" + sum(map(len, message)).to_bytes(4, "big"))
+    for part in message:
+        for start in range(0, len(part), _PIECE):
+            piece += part[start : start + _PIECE]
+            if len(piece) >= _PIECE:
+                await stream._stream.send_data(bytes(piece))
+                piece.clear()
+    return await stream._stream.send_data(bytes(piece)) if piece else None
 
 
 def _refusal(status: Status, detail: str) -> GRPCError:

@@ -29,7 +29,7 @@ def _failing_as_the_original() -> Iterator[None]:
         raise ExitError(1, message, "Execution failed") from None
 
 
-class _Program(Program):
+class _Program(Program, frozen=True):
     def run(self) -> None:
         with _failing_as_the_original():
             super().run()

@@ -7,9 +7,7 @@ import re
 import zlib
 from collections.abc import Callable
 
-from asyncinotify import Mask
-
-from hardpoint.linux import sockets
+from hardpoint.linux import inotify, sockets
 from hardpoint.linux.walk import Walk
 from hardpoint.linux.watch import Watcher
 from hardpoint.model.names import PLUGIN_DIR
@@ -68,9 +66,9 @@ class PluginFolder:
                 await asyncio.sleep(0)
                 await self._signal.until(lambda: self._stale, until_safety_tick())
 
-    def _on_event(self, path: str, mask: Mask) -> None:
+    def _on_event(self, path: str, mask: int) -> None:
         match = _OUR_SOCKETS.fullmatch(os.path.basename(path))
-        if match and Mask.CREATE in mask and match[1] in self._newest:
+        if match and mask & inotify.CREATE and match[1] in self._newest:
             self._newest[match[1]] = match[0]
 
     def _changed(self) -> None:

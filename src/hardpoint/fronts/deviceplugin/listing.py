@@ -10,7 +10,7 @@ class Listing:
     """The newest list that the kubelet can take, encoded once for all streams."""
 
     def __init__(self) -> None:
-        self.encoded: bytes | None = None
+        self.encoded: list[bytes] | None = None
         self.problem: str | None = None
         self.summary = ""
         self._encoder = ListEncoder()
