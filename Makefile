@@ -3,12 +3,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: try test lint e2e hardware proto manifest clean
+.PHONY: try bytecode test lint e2e e2e-1.29 hardware soak bench schema proto manifest clean
 
 try: $(READY)
 	$(BIN)/hardpoint try
 
-test: $(READY)
+# Tests start the command hundreds of times, and it starts four times faster from bytecode.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q src
+
+test: bytecode
 	$(BIN)/pytest -q -n 3
 
 lint: $(READY)
@@ -17,12 +21,26 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/generate_wire.py --check
+	$(BIN)/python tools/generate_schema.py --check
 
-e2e: $(READY)
+e2e: bytecode
 	tools/testkit exec $(BIN)/pytest -q tests/e2e
 
-hardware: $(READY)
+hardware: bytecode
 	tools/hwvm run $(BIN)/pytest -q -p no:cacheprovider tests/hardware
+
+e2e-1.29: $(READY)
+	REALNODE_K8S=1.29 $(BIN)/pytest -q tests/e2e/test_device_plugin.py
+
+soak: bytecode
+	$(BIN)/pytest -q -rP --show-capture=stdout tests/soak
+
+# make bench PEER=path/to/generic-device-plugin
+bench: bytecode
+	$(BIN)/python -m bench $(if $(PEER),--peer $(PEER)) $(ARGS)
+
+schema: $(READY)
+	$(BIN)/python tools/generate_schema.py
 
 proto: $(READY)
 	$(BIN)/python tools/generate_wire.py

@@ -112,6 +112,7 @@ def measure(
                     [now - then] for now, then in zip(run.activity(), before, strict=True)
                 )
             figures["restart"] = [run.kubelet_restart() for _ in range(3 if polls else 9)]
+        with run.started():  # Afresh: after a restart the peer's old streams take changes away from the new one.
             figures["hot-plug"] = [run.hot_plug(number, _SLOWEST_POLL if polls else 0.3) for number in range(5)]
         run.kubelet.stop()
         return figures

@@ -1,3 +1,4 @@
+import fcntl
 import logging
 import os
 import shutil
@@ -29,6 +30,16 @@ def folder():
 def private_host_folders(folder, monkeypatch):
     monkeypatch.setenv("HARDPOINT_RUN_DIR", str(folder / "run"))
     monkeypatch.setenv("HARDPOINT_CDI_DIR", str(folder / "cdi"))
+
+
+@pytest.fixture
+def sample_files():
+    """The kubernetes-sample drop-in has fixed paths, so tests that reach them take turns."""
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        for name in ("Dev-1", "Dev-2"):
+            Path("/tmp", name).unlink(missing_ok=True)
 
 
 @pytest.fixture

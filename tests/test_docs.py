@@ -1,12 +1,15 @@
 """The examples in the docs run."""
 
+import json
 import re
 import subprocess
 import sys
 
+import jsonschema
 import pytest
+import yaml
 
-from tests.kit.command import ROOT
+from tests.kit.command import ROOT, hardpoint
 from tests.kit.grpcio_kubelet import healthy, nodes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,6 +57,27 @@ def test_each_config_is_served(peer, serve, examples, config):
     assert names
     for name in names:
         peer.plugin(name)
+
+
+def test_the_schema_takes_each_config_and_finds_mistakes():
+    schema = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/config.schema.json").read_text()))
+    for config in CONFIGS.values():
+        schema.validate(yaml.safe_load(config))
+    for resource in ({"paths": "/a", "slot": 1}, {"paths": "/a", "fake": 1}, {"paths": "/a", "slots": 0}, {"sgx": "x"}):
+        assert not schema.is_valid({"resources": {"a.b/c": resource}})
+
+
+def test_the_readme_shows_real_output(folder):
+    (shown,) = blocks(ROOT / "README.md", "text")
+    assert shown in hardpoint("try").stdout
+
+
+def test_the_cookbooks_deployment_gets_its_stick(folder, host):
+    config, deployment = blocks(ROOT / "docs/cookbook.md", "yaml")[:2]
+    (folder / "c.yaml").write_text(config)
+    host.usb("1-1", "10c4", "ea60", serial="A", nodes=["tty/ttyUSB0"])
+    result = hardpoint("try", "-c", folder / "c.yaml", "--host-root", host.root, "-", input=deployment)
+    assert "/dev/zigbee from /dev/ttyUSB0" in result.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

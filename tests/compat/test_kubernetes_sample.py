@@ -11,7 +11,7 @@ from tests.kit.waiting import eventually
 NAME = "example.com/resource"
 
 
-def test_the_mounted_file_is_made_anew(peer, compat, folder):
+def test_the_mounted_file_is_made_anew(sample_files, peer, compat, folder):
     daemon = compat("kubernetes-sample", "-alsologtostderr", env={"PLUGIN_SOCK_DIR": peer.folder})
     client = peer.plugin(NAME, healthy("Dev-1", "Dev-2"))
     (folder / "precious").write_text("kept")
@@ -21,7 +21,6 @@ def test_the_mounted_file_is_made_anew(peer, compat, folder):
     (mount,) = client.allocate("Dev-2").mounts
     assert (mount.host_path, mount.container_path, mount.read_only) == (str(path), str(path), False)
     assert (path.read_text(), path.is_symlink(), (folder / "precious").read_text()) == ("", False, "kept")
-    path.unlink()
     with pytest.raises(grpc.RpcError, match="Dev-3"):
         client.allocate("Dev-3")
     assert daemon.stop(signal.SIGHUP) == 0
@@ -51,10 +50,9 @@ def test_a_control_file_without_a_folder_is_fatal(compat, folder):
     assert "REGISTER_CONTROL_FILE" in daemon.log
 
 
-def test_cdi(peer, compat, folder):
+def test_cdi(sample_files, peer, compat, folder):
     daemon = compat("kubernetes-sample", env={"CDI_ENABLED": "1"})
     answer = peer.plugin(NAME).allocate("Dev-1")
-    Path("/tmp/Dev-1").unlink()
     assert ([device.name for device in answer.cdi_devices], len(answer.mounts)) == ([f"{NAME}=CDI-Dev-1"], 1)
     spec = json.loads((folder / "cdi/example.com.json").read_text())
     assert (spec["cdiVersion"], spec["kind"]) == ("0.3.0", NAME)

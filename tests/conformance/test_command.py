@@ -29,7 +29,9 @@ def test_our_daemon_passes_strictly_with_several_resources(folder, plugin_dir):
 @pytest.mark.parametrize(
     "name", ["topology-sample", "kubernetes-sample", "azure-nic", "alibaba-sgx", "generic-device-plugin"]
 )
-def test_every_drop_in_passes_strictly(folder, plugin_dir, api_server, name):
+def test_every_drop_in_passes_strictly(request, folder, plugin_dir, api_server, name):
+    if name == "kubernetes-sample":
+        request.getfixturevalue("sample_files")
     api_server.put(
         "/api/v1/nodes/n", {"metadata": {"labels": {"kubernetes.azure.com/podnetwork-multi-tenancy-enabled": ""}}}
     )

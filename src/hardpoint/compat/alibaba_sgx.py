@@ -11,7 +11,7 @@ from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.resource import Resource
 from hardpoint.model.errors import UsageError
 from hardpoint.model.quantity import mebibytes
-from hardpoint.sources.sgx import Sgx
+from hardpoint.sources.sgx import Sgx, why_unusable
 from hardpoint.support.flags import start_logging
 
 NAME = "alibabacloud.com/sgx_epc_MiB"
@@ -30,7 +30,7 @@ def translate(arguments: Sequence[str]) -> Program:
     except UsageError as error:
         raise UsageError(f"--epc-size: {error}") from None
     plugin = Sgx(size=size, aesm=options.enable_aesm_socket_attach, host_root=settings.host_root)
-    if why := plugin.why_unusable():
+    if why := why_unusable(plugin):
         raise ExitError(_PANIC, why)
     return Program(
         settings,

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from hardpoint.daemon import http
+from hardpoint.daemon.clock import report_clock_jumps
 from hardpoint.daemon.overlap import Overlaps, exclusive_nodes
 from hardpoint.daemon.settings import Settings
 from hardpoint.daemon.state import Front, Served, State
@@ -48,7 +49,7 @@ class Daemon:
                 await stack.enter_async_context(http.HttpServer(sock, self.routes))
                 host, port = sock.getsockname()[:2]
                 log.info("listening on %s:%d", f"[{host}]" if ":" in host else host, port)
-            await stack.enter_async_context(running(_persist(self._folder.run)))
+            await stack.enter_async_context(running(_persist(self._folder.run), report_clock_jumps()))
             stack.push_async_callback(self._stop_all)
             self._stack = stack.pop_all()
         return self

@@ -37,7 +37,8 @@ async def follow_file(path: str | os.PathLike[str], changed: Callable[[], None])
                 pass
             writing = False
             changed()
-            await event_within(until_safety_tick())
+            if not await event_within(until_safety_tick()):
+                continue
             for _ in range(_MOST_DELAYS):  # A half-written file can be valid and wrong: let the writer finish.
                 watcher.follow(trail_to(os.fspath(path), content=True))
                 if not await event_within(_QUIET_WHILE_OPEN if writing else _QUIET):

@@ -52,12 +52,6 @@ class Sgx(HostSource):
     async def on_allocate(self, request: Request) -> Edits | None:
         return Edits(env={"SGX_VISIBLE_DEVICES": ",".join(request.ids)}) if self._kind == "epc" else None
 
-    def why_unusable(self) -> str | None:
-        """What this machine lacks, if anything."""
-        notes: list[str] = []
-        self._offer(Walk(self._root), notes)
-        return notes[0] if notes else None
-
     def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         count, nodes = self._offer(walk, notes)
         reason = notes[0] if notes else ""
@@ -87,6 +81,13 @@ class Sgx(HostSource):
             notes.append(f"the EPC has {size} MiB, less than one unit of {self._unit} MiB")
         aliases = [DeviceNode(path, container_path=alias) for path, alias in _ALIASES.items() if path in present]
         return size // self._unit, [*map(DeviceNode, present), *aliases]
+
+
+def why_unusable(source: Sgx) -> str | None:
+    """What this machine lacks, if anything."""
+    notes: list[str] = []
+    source._offer(Walk(source._root), notes)
+    return notes[0] if notes else None
 
 
 def _reported_bytes(walk: Walk) -> int:
