@@ -61,3 +61,20 @@ def test_a_wild_plugin_gets_a_report(plugin_dir, fault, rules, words):
     assert broken(report) == rules
     assert words in str(report)
     assert report["allocate-one"].status == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("fault", "only", "rule"),
+    [
+        ("pid-file", ["one-stream", "stale-socket"], "stale-socket"),
+        ("late-resource", ["allocate-one", "one-stream", "lost-stream"], "allocate-one"),
+        ("no-handler", ["sigterm"], "sigterm"),
+    ],
+)
+def test_a_fault_in_another_guise(plugin_dir, fault, only, rule):
+    assert rule in broken(run(fault, plugin_dir, only=only, timeout=5))
+
+
+def test_nothing_passes_for_a_plugin_that_never_registers(plugin_dir):
+    report = run("crash", plugin_dir, skip=["registers"])
+    assert (report.ok, {result.status for result in report.results}) == (False, {"skipped"})

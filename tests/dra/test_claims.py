@@ -67,7 +67,7 @@ def test_a_claims_life(sdk, cluster, folder):
     assert driver.unprepare("c") == ["cannot wipe it"]
     plugin.jammed = False
     assert driver.unprepare("c", "never-seen") == driver.unprepare("c", "never-seen") == ["", ""]
-    assert plugin.calls == [("prepare", ("a", "b"))] * 2 + [("release", ("a", "b"))]
+    assert plugin.calls == [("prepare", ("a", "b")), ("release", ("a", "b"))]
     assert (edits(folder), list(folder.glob("kubelet/plugins/**/*.json"))) == ({}, [])
 
 
@@ -149,3 +149,16 @@ def test_health_is_reported_on_change_and_in_time_and_a_deleted_socket_returns(s
     assert next(reports) == {"a": 2}
     driver.path.unlink()
     assert cluster.driver(other_than=driver).info.name == "thing.lab.example"
+
+
+def test_a_claim_that_is_allocated_anew_gets_its_new_device(sdk, cluster, folder):
+    plugin = sdk.add(NAME, Hooked(device("a"), device("b")), api="dra")
+    driver = cluster.driver()
+    for id in "ab":
+        cluster.claim("c", id)
+        (name,) = driver.prepare("c")[0].devices[0].cdi_device_ids
+        assert edits(folder)[name]["deviceNodes"][0]["hostPath"] == f"/dev/{id}"
+    (record,) = folder.glob("kubelet/plugins/**/*.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"preparedInBoot": "an earlier one"}))
+    driver.prepare("c")
+    assert plugin.calls == [("prepare", ("a",)), ("release", ("a",)), ("prepare", ("b",)), ("prepare", ("b",))]

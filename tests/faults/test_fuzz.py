@@ -5,7 +5,7 @@ import fnmatch
 import json
 import socket
 
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 
 import hardpoint as hp
@@ -147,6 +147,7 @@ def test_globs_agree_with_fnmatch(pattern, name):
 
 
 @given(st.text("/.a*?[]^!-{}\\\n(", max_size=12))
+@example(r"\.\.")
 def test_any_glob_parses_or_is_refused(text):
     with contextlib.suppress(hp.Error):
         assert all(part.pattern or part.name not in (".", "..") for part in PathGlob.parse(f"/{text}").parts)

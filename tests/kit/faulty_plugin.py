@@ -123,6 +123,11 @@ def misbehave_at_start():
         sys.exit("cannot open the device")
     if FAULT == "stale-socket" and list(FOLDER.glob("g*.sock")):
         sys.exit("bind: address already in use")
+    if FAULT == "pid-file":
+        os.mkdir(FOLDER / "running")
+    if FAULT == "late-resource":
+        late = GrpcioPlugin(FOLDER, "check.example/late", ["a"], allocate=refuse)
+        threading.Timer(1.3, lambda: late.serve().register()).start()
     if FAULT == "spares-others":
         (FOLDER / "another-plugin.sock").unlink(missing_ok=True)
     if FAULT == "no-state-in-folder":
@@ -139,14 +144,14 @@ def main():
             plugin.path.unlink(missing_ok=True)
         os._exit(0)
 
-    signal.signal(signal.SIGTERM, signal.SIG_IGN if FAULT == "sigterm" else leave)
+    signal.signal(signal.SIGTERM, {"sigterm": signal.SIG_IGN, "no-handler": signal.SIG_DFL}.get(FAULT, leave))
     while True:
         plugin = come_up()
         stay_forever_if("list-size")
         while plugin.path.exists() and (not plugin.opened or plugin.streams or FAULT == "lost-stream"):
             time.sleep(0.01)
         if not kubelet_answers() or not plugin.path.exists():
-            stay_forever_if("kubelet-restart")
+            stay_forever_if("kubelet-restart", "pid-file")
             time.sleep(1.5 * (FAULT == "kubelet-restart-fast"))
         if FAULT == "exits":
             leave()

@@ -30,7 +30,8 @@ class Bench:
         self.observer = Observer(self.verdicts, self.folder)
         self.node.listeners.append(self.observer.note)
         self.resources: list[str] = []
-        """Those that were served at the start, and so can be tried."""
+        """Those that were served at the start, and so can be tried; later ones join between steps."""
+        self.called: set[str] = set()
         self.start_time = 0.0
         self.recovery_time: float | None = None
         self._neighbour: socket.socket | None = None
@@ -52,6 +53,10 @@ class Bench:
             self._neighbour.close()
 
     def inspect_folder(self) -> None:
+        if not (self.observer.attempts or self.observer.resources) and sockets.is_socket(
+            self.node.places.kubelet_socket
+        ):
+            return  # A plugin that never came has not shown that it behaves.
         harmed = [path for path, identity in self._not_the_plugins.items() if sockets.identity(path) != identity]
         harmed += [path for path in [f"{self.folder}/{checkpoint.NAME}"] if not os.path.exists(path)]
         self.verdicts.judge(
@@ -85,7 +90,15 @@ class Bench:
             await self.stop_kubelet()
             await self.start_kubelet()
             self.subject.start()
-        return await self.recovery() is not None
+        back = await self.recovery() is not None
+        if not back:
+            self.verdicts.judge(
+                "stale-socket", f"{', '.join(self.missing())} was not back after SIGKILL and a new start"
+            )
+        self.resources += [
+            name for name in self.observer.resources if name not in self.resources and self.node.is_serving(name)
+        ]
+        return back
 
     def ids(self, resource: str, *, healthy_only: bool = False) -> list[str]:
         devices = self.node.manager.accounts.devices[resource]

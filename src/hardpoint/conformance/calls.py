@@ -33,9 +33,13 @@ class _CannotGoOnError(Error):
 
 
 async def try_calls(bench: Bench) -> None:
+    calls = None
     for resource in bench.resources:
+        if resource in bench.called or bench.verdicts.is_broken("answers-promptly"):
+            continue
         if not await bench.revive():
             return
+        bench.called.add(resource)
         calls = _Calls(bench, resource)
         try:
             await calls.run()
@@ -44,7 +48,8 @@ async def try_calls(bench: Bench) -> None:
             if bench.verdicts.is_broken("answers-promptly"):
                 await bench.kill_plugin()
                 return
-    await calls.check_alive("one of the calls")
+    if calls:
+        await calls.check_alive("one of the calls")
 
 
 class _Calls:

@@ -93,9 +93,13 @@ async def kill_and_start(bench: Bench) -> None:
 async def terminate(bench: Bench) -> None:
     paths = [bench.node.manager.endpoints[name].path for name in bench.resources]
     patience = min(bench.timeout, _LONGEST_WAIT_FOR_EXIT)
+    handles_it = bench.subject.handles_sigterm()
     exited = await bench.subject.terminate(patience)
     await bench.kill_plugin()
     bench.verdicts.judge("sigterm", None if exited else f"it still ran {patience:g} s after SIGTERM")
+    bench.verdicts.judge(
+        "sigterm", None if handles_it else "it has no handler, and PID 1 of a container ignores such a signal"
+    )
     if exited:
         left = [os.path.basename(path) for path in paths if sockets.is_socket(path)]
         bench.verdicts.judge("removes-socket", f"it left {', '.join(left)} behind" if left else None)

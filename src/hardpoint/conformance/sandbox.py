@@ -71,7 +71,7 @@ def _borrowed(folder: str) -> Iterator[str]:
         with contextlib.suppress(OSError):
             for name in set(os.listdir(folder)) - (before or set()):
                 path = f"{folder}/{name}"
-                if before is None or name == checkpoint.NAME or sockets.is_socket(path):
+                if not before or name == checkpoint.NAME or sockets.is_socket(path):
                     shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
             for made in missing:
                 made.rmdir()

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from hardpoint.linux.commands import Command
 from hardpoint.support.waiting import Backoff, stop
@@ -34,6 +36,15 @@ class Subject:
         task, self._task = self._task, None
         if task:
             await stop(task)
+
+    def handles_sigterm(self) -> bool:
+        """True also where /proc does not tell."""
+        with contextlib.suppress(OSError, ValueError):
+            keeper = self._command.pid if self._command else 0
+            child, *_ = Path(f"/proc/{keeper}/task/{keeper}/children").read_text().split()
+            masks = re.findall(r"^Sig(?:Cgt|Blk):\s*(\w+)", Path(f"/proc/{child}/status").read_text(), re.MULTILINE)
+            return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
+        return True
 
     async def terminate(self, timeout: float) -> bool:
         """False if it had to be killed after all."""

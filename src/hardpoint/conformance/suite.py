@@ -94,6 +94,8 @@ class Check:
                 if alive:
                     await step.play(bench)
             conclude(step.rules)
+            if alive and bench.called and not bench.missing() and await bench.revive():
+                await calls.try_calls(bench)  # For resources that registered late.
         recovery.judge_socket_names(bench)
         bench.inspect_folder()
         conclude(RULES)

@@ -42,6 +42,9 @@ class Inventory:
         """None until the first scan succeeds."""
         self.failure: str | None = None
         self.listeners: list[Callable[[], None]] = []
+        self.published = Signal()
+        """After each scan, whereas `listeners` hear only of changes."""
+        self.publications = 0
         self.tally = Tally()
         self.gate = Gate()
         self._wanted = resource
@@ -215,6 +218,8 @@ class Inventory:
             self.stock, self._published_for = stock, self.resource
             for listener in self.listeners:
                 listener()
+        self.publications += 1
+        self.published.notify()
         if changed:
             log_some(logging.INFO, list(changes(old, stock)))
         self._notices.set([*notes, *review.numa_notes(stock, machine_nodes(self.places.root))])

@@ -34,9 +34,10 @@ class PathGlob(Struct, frozen=True):
         names = [name for name in text.split("/") if name not in ("", ".")]
         if len(text) > MAX_LENGTH or len(names) > MAX_PARTS:
             raise UsageError(f"a path can have at most {MAX_LENGTH} characters and {MAX_PARTS} levels")
-        if ".." in names or not names:
+        parts = tuple(_part(name, text) for name in names)
+        if not parts or any(part.name in (".", "..") for part in parts):
             raise UsageError(f"{text!r} must name something below /, without '..'")
-        return cls(text, tuple(_part(name, text) for name in names))
+        return cls(text, parts)
 
     @property
     def words(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from hardpoint.inventory.hooks import PREPARE_TIMEOUT
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.kube.client import KubeClient
 from hardpoint.linux.lock import file_lock
+from hardpoint.linux.walk import Walk
 from hardpoint.model.device import Device
 from hardpoint.model.edits import Edits
 from hardpoint.model.errors import DeviceError
@@ -60,7 +61,10 @@ class Claims:
                 records = self._records.all()
                 conflict = self._conflict(claim.uid, held, records)
                 if conflict is None:
-                    record = records.get(claim.uid) or Record(1, f"{claim.namespace}/{claim.name}", held, {})
+                    record = records.get(claim.uid)
+                    if record is None or record.held != held:  # A claim can be allocated anew under its UID.
+                        await self._release(record)
+                        record = Record(1, f"{claim.namespace}/{claim.name}", held, {})
                     return await self._prepare(claim.uid, record, results)
             if asyncio.get_running_loop().time() > deadline:
                 raise DeviceError(conflict)
@@ -71,11 +75,17 @@ class Claims:
         """From the record alone, which goes last: after a crash in between, the kubelet's retry does the rest."""
         self._records.path(uid)
         async with self._locked(), self._inventory.gate:
-            record = self._records.all().get(uid)
-            if record and self._inventory.hooks.has("on_release") and (request := self._in_use(record)).ids:
-                await self._inventory.hooks.call("on_release", request, timeout=PREPARE_TIMEOUT)
+            await self._release(self._records.all().get(uid))
             self._specs.remove(uid)
             self._records.remove(uid)
+
+    async def _release(self, record: Record | None) -> None:
+        inventory = self._inventory
+        if record and inventory.hooks.has("on_release"):
+            if not await inventory.published.until(lambda: inventory.stock is not None, RELEASE_PATIENCE):
+                raise DeviceError(inventory.failure or "the first scan has not finished")
+            if (request := self._in_use(record)).ids:
+                await inventory.hooks.call("on_release", request, timeout=PREPARE_TIMEOUT)
 
     @contextlib.asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:
@@ -116,7 +126,10 @@ class Claims:
         self._records.save(uid, record)
         parts = {device.id: inventory.handover.edits_of(device) for device in request.devices}
         edits = await requests.complete_edits(inventory, request, list(parts.values()))
-        if inventory.hooks.has("on_prepare") and (in_use := self._in_use(record)).ids:
+        # A restarted kubelet prepares a shared claim again while its first pod is running.
+        boot = Walk().read("/proc/sys/kernel/random/boot_id") or "unknown"
+        prepared, record.prepared_in_boot = record.prepared_in_boot == boot, boot
+        if not prepared and inventory.hooks.has("on_prepare") and (in_use := self._in_use(record)).ids:
             await inventory.hooks.call("on_prepare", in_use, timeout=PREPARE_TIMEOUT)
         # A container can name single requests. It gets their devices, at the paths merged for the whole claim.
         by_request: dict[str, set[str]] = {}

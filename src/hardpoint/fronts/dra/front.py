@@ -21,7 +21,7 @@ from hardpoint.model.errors import Error
 from hardpoint.model.names import digest
 from hardpoint.model.stock import Stock
 from hardpoint.support.log import Notices
-from hardpoint.support.waiting import Backoff, Signal, until_safety_tick
+from hardpoint.support.waiting import Backoff, Signal
 
 
 class DraFront:
@@ -120,9 +120,11 @@ class DraFront:
         return offered
 
     async def _restore_specs(self) -> None:
-        slots = self._slots
+        """After each scan: a link can lead elsewhere while the list stays the same."""
+        inventory = self._inventory
+        seen = inventory.publications
         await self._claims.restore()
-        await self._signal.until(lambda: self._slots is not slots, until_safety_tick())
+        await inventory.published.until(lambda: inventory.publications != seen)
 
     async def _serve(self) -> None:
         """Returns when the socket has been deleted. A restarted kubelet finds it again by itself."""

@@ -51,6 +51,7 @@ class Record(msgspec.Struct, rename="camel"):
     claim: str
     held: list[Held]
     cdi_devices: dict[str, Given]
+    prepared_in_boot: str = ""
 
 
 class Records:

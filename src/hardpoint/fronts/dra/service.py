@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from hardpoint.fronts.dra.claims import Claims
 from hardpoint.fronts.dra.slices import Pool, Slot
 from hardpoint.inventory.tally import Tally
-from hardpoint.model.errors import Error
+from hardpoint.model.errors import describe
 from hardpoint.support.log import Notices, log, printable
 from hardpoint.support.waiting import Signal
 from hardpoint.wire import dra, registry
@@ -96,8 +96,8 @@ async def _attempt(verb: str, claim: pb.Claim, job: Awaitable[None]) -> str:
             await job
     except TimeoutError:
         error = f"it took over {CLAIM_TIMEOUT:g} s"
-    except (Error, OSError) as cause:
-        error = printable(str(cause))
+    except Exception as cause:  # Even a malformed claim must not fail the others.
+        error = printable(describe(cause))
     else:
         log.info("%sd the claim %s/%s", verb, claim.namespace, claim.name)
         return ""

@@ -57,8 +57,8 @@ def _attributes(device: Device, notes: list[str]) -> Object:
         name = key if key.startswith(_STANDARD) else re.sub("[-.]", "_", key)
         entry = _typed(value)
         if name in typed or name == "slot":
-            continue
-        if not _IDENTIFIER.fullmatch(name.removeprefix(_STANDARD)):
+            notes.append(f"left the attribute {key!r} out: its name is taken")
+        elif not _IDENTIFIER.fullmatch(name.removeprefix(_STANDARD)):
             notes.append(f"left the attribute {key!r} out: a name takes up to 32 letters, digits and underscores")
         elif entry is None:
             notes.append(f"left the attribute {key!r} out: a value takes up to {_MAX_STRING_BYTES} bytes of text")
