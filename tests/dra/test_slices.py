@@ -147,3 +147,13 @@ def test_try_shows_the_slices_without_a_cluster(folder, cluster):
     report = json.loads(hardpoint("try", "-c", folder / "c.yaml", "--json").stdout)
     assert [len(body["spec"]["devices"]) for body in report["resources"][1]["slices"]] == [128, 2]
     assert (report["ok"], len(report["pods"]), cluster.api.requests) == (True, 1, 0)
+
+
+def test_a_restart_with_the_same_empty_list_writes_nothing(cluster, plugin_dir, caplog):
+    for _ in range(2):
+        running = Sdk(plugin_dir=plugin_dir, api="dra")
+        running.add(NAME, Shelf())
+        cluster.driver()
+        eventually(lambda: running.manager.ready)
+        running.close()
+    assert (len(cluster.api.writes), caplog.text) == (1, "")

@@ -118,6 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
         if verb == "PUT" and body["metadata"]["resourceVersion"] != api.objects[path]["metadata"]["resourceVersion"]:
             return 409, {"message": "conflict"}
         api.writes.append((verb, path))
+        if verb != "DELETE":
+            body["spec"].setdefault("devices", None)  # As the real one stores an empty slice.
         return 200, (api.delete(path) or {}) if verb == "DELETE" else api.put(path, body)
 
     def _watch(self, collection, selector, since):

@@ -50,5 +50,5 @@ def published(slices):
     """Devices by name, if the pool is complete."""
     pools = [body["spec"]["pool"] for body in slices]
     if pools and all(pool == pools[0] and pool["resourceSliceCount"] == len(pools) for pool in pools):
-        return {device["name"]: device["attributes"] for body in slices for device in body["spec"].get("devices", ())}
+        return {device["name"]: device["attributes"] for body in slices for device in body["spec"].get("devices") or ()}
     return None

@@ -137,7 +137,7 @@ class Publisher:
 
     def _spec_as_sent(self, name: str, state: Object) -> Object:
         version, spec = self._as_sent.get(name, (None, {}))
-        return spec if version == state["metadata"]["resourceVersion"] else dict(state["spec"])
+        return spec if version == state["metadata"]["resourceVersion"] else _spec(state)
 
     async def _write(self, name: str, body: Object, owner: Object) -> None:
         known = self._stored.get(name)
@@ -147,7 +147,7 @@ class Publisher:
             stored = await self._client.call(method, path, {**body, "metadata": metadata})
         except ApiError as error:
             raise ApiError(str(error), 409) if known and error.status == 404 else error from None
-        if stored["spec"] != body["spec"] and name not in self._as_sent:
+        if _spec(stored) != body["spec"] and name not in self._as_sent:
             log.warning("the API server stored %s differently from how it was sent", name)
         self._as_sent[name] = stored["metadata"]["resourceVersion"], body["spec"]
         self._generation = body["spec"]["pool"]["generation"]
@@ -162,6 +162,11 @@ class Publisher:
             except ApiError as error:
                 if error.status != 404:
                     raise
+
+
+def _spec(state: Object) -> Object:
+    """The API server writes an empty list of devices as null."""
+    return {key: value for key, value in state["spec"].items() if value is not None}
 
 
 def _version(state: Object) -> tuple[int, str]:
