@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from hardpoint.support.waiting import Signal
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
 
 MAX_CONNECTIONS = 256
+_LEAVE_THE_FILE_TO_US: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
 _PIECE = 48 * 1024
 _HANG_UP_TIMEOUT = 0.25
 _MAX_DETAIL = 2000  # A status travels in headers, which peers limit to 8 KiB.
@@ -84,7 +86,7 @@ class Server:
         loop = asyncio.get_running_loop()
         try:
             self._listener = await loop.create_unix_server(
-                lambda: _Inbound(self), sock=sock, backlog=1024, start_serving=False
+                lambda: _Inbound(self), sock=sock, backlog=1024, start_serving=False, **_LEAVE_THE_FILE_TO_US
             )
             await self._listener.start_serving()
         except BaseException:
