@@ -5,6 +5,7 @@ from typing import Any
 
 from hardpoint.cli import output
 from hardpoint.model.device import Device
+from hardpoint.support.log import some
 
 MOST_ROWS = 20
 
@@ -35,7 +36,7 @@ def show(name: str, devices: list[dict[str, Any]], most: int = MOST_ROWS) -> Non
 
 def _details(device: dict[str, Any]) -> str:
     details = [
-        output.some(device["paths"], 4),
+        some(device["paths"], 4),
         f"{device['slots']:,} slots" if device["slots"] > 1 else "",
         f"NUMA {','.join(map(str, device['numaNodes']))}" if device["numaNodes"] else "",
         "" if device["healthy"] else device["reason"],

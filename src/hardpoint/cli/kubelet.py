@@ -12,7 +12,7 @@ from hardpoint.kubelet.manifests import Manifests
 from hardpoint.kubelet.node import Node, Places
 from hardpoint.kubelet.pods import PodSpec
 from hardpoint.support.flags import start_logging
-from hardpoint.support.log import log
+from hardpoint.support.log import log, some
 from hardpoint.support.waiting import forever
 
 
@@ -87,7 +87,7 @@ def _show_event(node: Node, event: Event, *, as_json: bool) -> None:
         if as_json:
             _emit({"event": event.kind, "resource": event.resource or None, "message": event.text, **ids})
         else:
-            output.line(str(event), *(f"; {key}: {output.some(listed)}" for key, listed in ids.items() if listed))
+            output.line(str(event), *(f"; {key}: {some(listed)}" for key, listed in ids.items() if listed))
 
 
 def _emit(entry: dict[str, Any]) -> None:

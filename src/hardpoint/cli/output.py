@@ -14,10 +14,6 @@ def print_json(result: object) -> None:
     print(json.dumps(result, indent=2))
 
 
-def some(items: Sequence[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
 def line(*cells: Cell) -> None:
     pairs = [_pair(cell) for cell in cells]
     if sys.stdout.isatty():

@@ -8,6 +8,7 @@ from hardpoint.kubelet.admission import Machine
 from hardpoint.kubelet.node import Node
 from hardpoint.kubelet.pods import Container, PodError, PodSpec
 from hardpoint.kubelet.topology import MAX_NUMA_NODES, Policy, Scope
+from hardpoint.support.log import some
 
 _LONGEST_VALUE = 200
 _EXPLANATIONS = {
@@ -86,7 +87,7 @@ def show(pod: dict[str, Any]) -> None:
     for container in pod["containers"]:
         role = "" if container["role"] == "app" else f"{container['role']} "
         rows = [
-            *(("device", f"{resource}: {output.some(ids)}") for resource, ids in container["ids"].items()),
+            *(("device", f"{resource}: {some(ids)}") for resource, ids in container["ids"].items()),
             *(("node", f"{_placed(node)} ({node['permissions']})") for node in container["nodes"]),
             *(("mount", _placed(mount) + " (read-only)" * mount["readOnly"]) for mount in container["mounts"]),
             *(("env", f"{name}={_cut(value)}") for name, value in container["env"].items()),

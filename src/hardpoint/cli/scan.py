@@ -3,6 +3,7 @@ import argparse
 from hardpoint.cli import output
 from hardpoint.model.errors import UsageError
 from hardpoint.support.flags import add_host_root, add_json, start_logging
+from hardpoint.support.log import some
 from hardpoint.survey.findings import Finding, Survey
 from hardpoint.survey.suggestion import config_text
 
@@ -65,6 +66,6 @@ def _row(finding: Finding) -> list[output.Cell]:
         facts.get("port") or facts.get("address"),
         facts.get("driver") if "port" not in facts else "",
         "" if finding.numa_node is None else str(finding.numa_node),
-        output.some(finding.nodes, 3),
+        some(finding.nodes, 3),
     ]
     return [cell or "-" for cell in cells]

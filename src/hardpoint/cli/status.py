@@ -11,6 +11,7 @@ from hardpoint.daemon.settings import Settings
 from hardpoint.linux import sockets
 from hardpoint.model.errors import Error
 from hardpoint.support.flags import add_json, add_kubelet_root, add_run_dir
+from hardpoint.support.log import some
 
 _MOST_ROWS = 50
 _TIMEOUT = 10
@@ -102,7 +103,7 @@ def _show_resource(resource: Json) -> None:
     if len(devices) > _MOST_ROWS:
         output.line(f"  and {len(devices) - _MOST_ROWS:,} more; --json lists all")
     for holder in (resource["holdersOfUnlisted"] or [])[:_MOST_ROWS]:
-        output.line(f"  {output.some(holder['ids'])}: no longer listed, but held by {_names([holder])}")
+        output.line(f"  {some(holder['ids'])}: no longer listed, but held by {_names([holder])}")
 
 
 def _why_pending(resource: Json) -> str | None:
@@ -122,10 +123,8 @@ def _details(device: Json) -> str:
         use = ", ".join(
             filter(None, (f"{slots:,} slots" * (slots > 1), "free" * (holders is not None and device["healthy"])))
         )
-    return "; ".join(
-        filter(None, (output.some(device["paths"], 3), "" if device["healthy"] else device["reason"], use))
-    )
+    return "; ".join(filter(None, (some(device["paths"], 3), "" if device["healthy"] else device["reason"], use)))
 
 
 def _names(holders: list[Json]) -> str:
-    return output.some([f"{h['namespace']}/{h['pod']} ({h['container']})" for h in holders], 5)
+    return some([f"{h['namespace']}/{h['pod']} ({h['container']})" for h in holders], 5)

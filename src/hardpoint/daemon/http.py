@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from hardpoint.model.errors import Error, UsageError
 
+PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 MAX_HEAD_BYTES = 16 * 1024
 MAX_CLIENTS = 128
 CLIENT_TIMEOUT = 5.0

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from hardpoint.daemon.http import Reply
+from hardpoint.daemon.http import PROMETHEUS_TEXT, Reply
 from hardpoint.daemon.state import State
 from hardpoint.inventory.tally import LATENCY_BOUNDS
 from hardpoint.version import __version__
@@ -25,7 +25,7 @@ def scrape(collector: Collector) -> Reply:
     registry = CollectorRegistry()
     registry.register(collector)
     ProcessCollector(registry=registry)
-    return Reply(200, generate_latest(registry).decode(), "text/plain; version=0.0.4; charset=utf-8")
+    return Reply(200, generate_latest(registry).decode(), PROMETHEUS_TEXT)
 
 
 class Metrics(Collector):

@@ -62,6 +62,10 @@ class Inventory:
         self._notices = Notices()
 
     @property
+    def why_no_stock(self) -> str:
+        return self.failure or "the first scan has not finished"
+
+    @property
     def notes(self) -> list[str]:
         """What is amiss now, as the log has said once."""
         return [

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 MAX_PATH_BYTES = 107
 
@@ -90,7 +90,11 @@ def matching(folder: str, pattern: re.Pattern[str]) -> list[str]:
 
 
 def remove_dead(folder: str, pattern: re.Pattern[str]) -> None:
-    for path in filter(is_dead, matching(folder, pattern)):
+    remove_if_dead(matching(folder, pattern))
+
+
+def remove_if_dead(socket_paths: Iterable[str]) -> None:
+    for path in filter(is_dead, socket_paths):
         with contextlib.suppress(OSError):
             os.unlink(path)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from hardpoint.compat.generic_device_plugin.plugin import GenericDevices
 from hardpoint.daemon.daemon import Daemon
-from hardpoint.daemon.http import Reply
+from hardpoint.daemon.http import PROMETHEUS_TEXT, Reply
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -26,7 +26,7 @@ class _Metrics:
     def scrape(self) -> Reply:
         from prometheus_client import generate_latest  # Costs memory that a daemon without a scraper need not pay.
 
-        return Reply(200, generate_latest(self).decode(), "text/plain; version=0.0.4; charset=utf-8")
+        return Reply(200, generate_latest(self).decode(), PROMETHEUS_TEXT)
 
     def collect(self) -> "Iterator[Metric]":
         from prometheus_client import PROCESS_COLLECTOR

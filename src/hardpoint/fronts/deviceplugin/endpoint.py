@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
 
 from hardpoint.fronts.deviceplugin.listing import Listing
 from hardpoint.inventory import requests
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.model.errors import DeviceError
-from hardpoint.support.log import log
+from hardpoint.support.log import log, some
 from hardpoint.support.waiting import Signal
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
@@ -73,7 +72,7 @@ class Endpoint:
                 ids = list(container.devices_ids)
                 api.add_answer(response, await requests.allocate(self._inventory, ids))
                 if log.isEnabledFor(logging.DEBUG):
-                    log.debug("allocated %s", _some(ids))
+                    log.debug("allocated %s", some(ids))
         except DeviceError as error:
             log.warning("refused an allocation: %s", error)
             raise
@@ -98,7 +97,3 @@ class Endpoint:
             log.warning("refused a container's start: %s", error)
             raise
         return pb.PreStartContainerResponse()
-
-
-def _some(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:8]) + (f" and {len(ids) - 8:,} more" if len(ids) > 8 else "")

@@ -1,7 +1,6 @@
 """The kubelet's plugin folder, watched once for all resources."""
 
 import asyncio
-import contextlib
 import os
 import re
 import zlib
@@ -50,10 +49,7 @@ class PluginFolder:
         return self._sockets.get(_tag(resource), [])
 
     def remove_dead_sockets(self, resource: str) -> None:
-        for path in self.sockets_of(resource):
-            if sockets.is_socket(path) and sockets.is_dead(path):
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+        sockets.remove_if_dead(filter(sockets.is_socket, self.sockets_of(resource)))
 
     async def run(self) -> None:
         with Watcher(self._changed, self._on_event) as watcher:

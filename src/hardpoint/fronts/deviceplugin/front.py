@@ -51,7 +51,7 @@ class DevicePluginFront:
     def problem(self) -> str | None:
         """Why the kubelet does not have this resource's list."""
         if self._inventory.stock is None:
-            return self._inventory.failure or "the first scan has not finished"
+            return self._inventory.why_no_stock
         return self._listing.problem or self._setback
 
     async def run(self) -> None:

@@ -83,7 +83,7 @@ class Claims:
         inventory = self._inventory
         if record and inventory.hooks.has("on_release"):
             if not await inventory.published.until(lambda: inventory.stock is not None, RELEASE_PATIENCE):
-                raise DeviceError(inventory.failure or "the first scan has not finished")
+                raise DeviceError(inventory.why_no_stock)
             if (request := self._in_use(record)).ids:
                 await inventory.hooks.call("on_release", request, timeout=PREPARE_TIMEOUT)
 

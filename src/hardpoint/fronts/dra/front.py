@@ -54,7 +54,7 @@ class DraFront:
     @property
     def problem(self) -> str | None:
         if self._inventory.stock is None:
-            return self._inventory.failure or "the first scan has not finished"
+            return self._inventory.why_no_stock
         stopped = os.path.exists(self._kubelet_socket) and sockets.is_dead(self._kubelet_socket)
         problems = [*self._setbacks.values(), self._publisher.problem, self._service.problem]
         return next(filter(None, problems), "the kubelet is not running" if stopped else None)
