@@ -5,10 +5,10 @@ This module, `hardpoint.sources` and `hardpoint.testing` are public. All else is
 
 from typing import TYPE_CHECKING
 
-from hardpoint.model.device import Device
-from hardpoint.model.edits import DeviceNode, Edits, Mount
-from hardpoint.model.errors import DeviceError, Error
-from hardpoint.model.plugin import Choice, Plugin, Request
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import DeviceNode, Edits, Mount
+from hardpoint.sdk.errors import DeviceError, Error
+from hardpoint.sdk.plugin import Choice, Plugin, Request
 from hardpoint.version import __version__ as __version__
 
 if TYPE_CHECKING:

@@ -126,7 +126,7 @@ def test_a_daemon_without_dra_imports_none_of_it(peer, serve):
     peer.plugin(NAME)
     imported = set(re.findall(r"^import '([\w.]+)'", daemon.log, re.M))
     assert "hardpoint.fronts.deviceplugin" in imported
-    assert not imported & {"hardpoint.fronts.dra", "hardpoint.kube", "lightkube", "prometheus_client", "rich"}
+    assert not imported & {"hardpoint.fronts.dra", "hardpoint.cluster", "lightkube", "prometheus_client", "rich"}
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import hardpoint as hp
 from hardpoint.config.load import resources_in
 from hardpoint.documents.text import decode
-from hardpoint.inventory.handover import HostPlaces
-from hardpoint.kubelet.manifests import Manifests
-from hardpoint.linux import uevents
+from hardpoint.host import uevents
+from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.template import Template
+from hardpoint.testing.kubelet.manifests import Manifests
 from tests.kit.command import ROOT
 
 SCHEMA = json.loads((ROOT / "docs/config.schema.json").read_text())

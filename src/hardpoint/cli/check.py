@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 from hardpoint.cli import output
-from hardpoint.conformance.junit import as_junit
-from hardpoint.conformance.report import LABELS, Report, Result
-from hardpoint.conformance.suite import DEFAULT_TIMEOUT, Check
+from hardpoint.daemon.flags import add_json, start_logging
 from hardpoint.daemon.process import STOP_SIGNALS, run_until_signalled
-from hardpoint.model.errors import UsageError
-from hardpoint.support.flags import add_json, start_logging
-from hardpoint.support.log import printable
+from hardpoint.log import printable
+from hardpoint.sdk.errors import UsageError
+from hardpoint.testing.conformance.junit import as_junit
+from hardpoint.testing.conformance.report import LABELS, Report, Result
+from hardpoint.testing.conformance.suite import DEFAULT_TIMEOUT, Check
 
 _STYLES = {"passed": "green", "failed": "red", "warning": "yellow", "skipped": "dim"}
 

@@ -3,7 +3,7 @@ import importlib
 import sys
 
 from hardpoint.compat.flags import ExitError
-from hardpoint.support.log import printable
+from hardpoint.log import printable
 
 NAMES = ("topology-sample", "kubernetes-sample", "azure-nic", "alibaba-sgx", "generic-device-plugin")
 

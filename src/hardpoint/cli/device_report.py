@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from hardpoint.cli import output
-from hardpoint.model.device import Device
-from hardpoint.support.log import some
+from hardpoint.log import some
+from hardpoint.sdk.device import Device
 
 MOST_ROWS = 20
 

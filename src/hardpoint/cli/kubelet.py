@@ -6,14 +6,14 @@ import sys
 from typing import Any
 
 from hardpoint.cli import output, pod_report
+from hardpoint.daemon.flags import start_logging
 from hardpoint.daemon.process import run_until_signalled
-from hardpoint.kubelet.events import Event
-from hardpoint.kubelet.manifests import Manifests
-from hardpoint.kubelet.node import Node, Places
-from hardpoint.kubelet.pods import PodSpec
-from hardpoint.support.flags import start_logging
-from hardpoint.support.log import log, some
-from hardpoint.support.waiting import forever
+from hardpoint.log import log, some
+from hardpoint.tasks import forever
+from hardpoint.testing.kubelet.events import Event
+from hardpoint.testing.kubelet.manifests import Manifests
+from hardpoint.testing.kubelet.node import Node, Places
+from hardpoint.testing.kubelet.pods import PodSpec
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

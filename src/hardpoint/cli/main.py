@@ -10,8 +10,8 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from hardpoint.model.errors import Error, UsageError
-from hardpoint.support.log import printable
+from hardpoint.log import printable
+from hardpoint.sdk.errors import Error, UsageError
 from hardpoint.version import __version__
 
 # Each has a module with `add_arguments` and `run`. Only the chosen one is imported.
@@ -60,7 +60,7 @@ def _exit_despite_threads(status: int) -> None:
 
 
 def _parser(arguments: list[str]) -> argparse.ArgumentParser:
-    from hardpoint.support.flags import add_logging
+    from hardpoint.daemon.flags import add_logging
 
     parser = argparse.ArgumentParser(
         prog="hardpoint", description="Give Kubernetes pods a node's devices.", allow_abbrev=False

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 
-from hardpoint.support.log import printable
+from hardpoint.log import printable
 
 Cell = str | tuple[str, str]
 """Text, or text and its style."""

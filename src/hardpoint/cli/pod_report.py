@@ -4,11 +4,11 @@ import argparse
 from typing import Any, get_args
 
 from hardpoint.cli import output
-from hardpoint.kubelet.admission import Machine
-from hardpoint.kubelet.node import Node
-from hardpoint.kubelet.pods import Container, PodError, PodSpec
-from hardpoint.kubelet.topology import MAX_NUMA_NODES, Policy, Scope
-from hardpoint.support.log import some
+from hardpoint.log import some
+from hardpoint.testing.kubelet.admission import Machine
+from hardpoint.testing.kubelet.node import Node
+from hardpoint.testing.kubelet.pods import Container, PodError, PodSpec
+from hardpoint.testing.kubelet.topology import MAX_NUMA_NODES, Policy, Scope
 
 _LONGEST_VALUE = 200
 _EXPLANATIONS = {

@@ -1,10 +1,10 @@
 import argparse
 
 from hardpoint.config.reload import LiveConfig
+from hardpoint.daemon.flags import add_serving, start_logging
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
-from hardpoint.support.flags import add_serving, start_logging
-from hardpoint.support.log import log
+from hardpoint.log import log
 from hardpoint.version import __version__
 
 

@@ -9,8 +9,8 @@ from hardpoint.cli import output
 from hardpoint.fronts.dra import slices
 from hardpoint.fronts.dra.names import driver_name
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.model.errors import Error
-from hardpoint.support.log import Notices
+from hardpoint.log import Notices
+from hardpoint.sdk.errors import Error
 
 _MOST_DEVICES_SHOWN = 8
 

@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from hardpoint.cli import device_report, output, pod_report, slice_report
 from hardpoint.config.load import load, node_name, resources_in
 from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.flags import add_host_root, add_json, start_logging
 from hardpoint.daemon.process import run_until_signalled
 from hardpoint.daemon.settings import Settings
-from hardpoint.inventory.handover import HostPlaces
+from hardpoint.host.sockets import short_temporary_folder
 from hardpoint.inventory.once import scan_once
 from hardpoint.inventory.resource import Resource
-from hardpoint.kubelet.admission import Machine
-from hardpoint.kubelet.manifests import Manifests, uid_for
-from hardpoint.kubelet.node import Node, Places
-from hardpoint.kubelet.pods import ContainerSpec, PodSpec
-from hardpoint.linux.sockets import short_temporary_folder
-from hardpoint.model.errors import UsageError
-from hardpoint.support.flags import add_host_root, add_json, start_logging
+from hardpoint.ledger.host_files import HostPlaces
+from hardpoint.sdk.errors import UsageError
+from hardpoint.testing.kubelet.admission import Machine
+from hardpoint.testing.kubelet.manifests import Manifests, uid_for
+from hardpoint.testing.kubelet.node import Node, Places
+from hardpoint.testing.kubelet.pods import ContainerSpec, PodSpec
 
 EXAMPLE = """\
 resources:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from hardpoint.compat.flags import ExitError, GoFlags
 from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.flags import start_logging
 from hardpoint.daemon.process import STOP_SIGNALS
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.resource import Resource
-from hardpoint.model.errors import UsageError
 from hardpoint.model.quantity import mebibytes
+from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.sgx import Sgx, why_unusable
-from hardpoint.support.flags import start_logging
 
 NAME = "alibabacloud.com/sgx_epc_MiB"
 _PANIC = 2

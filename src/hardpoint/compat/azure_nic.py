@@ -6,21 +6,21 @@ import os
 import re
 from collections.abc import Sequence
 
+from hardpoint.cluster.client import KubeClient, Object, require_extra
+from hardpoint.cluster.follow import follow_object
 from hardpoint.compat.flags import GoFlags
 from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.flags import start_logging
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
+from hardpoint.host import sockets
 from hardpoint.inventory.resource import Resource
-from hardpoint.kube.client import KubeClient, Object, require_extra
-from hardpoint.kube.follow import follow_object
-from hardpoint.linux import sockets
-from hardpoint.model.edits import Edits
-from hardpoint.model.errors import UsageError
+from hardpoint.log import Notices
 from hardpoint.model.names import is_dns_subdomain
-from hardpoint.model.plugin import Request
+from hardpoint.sdk.edits import Edits
+from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.plugin import Request
 from hardpoint.sources.counter import Counter
-from hardpoint.support.flags import start_logging
-from hardpoint.support.log import Notices
 
 NAMES = ("acn.azure.com/vnet-nic", "acn.azure.com/infiniband-nic")
 LABEL = "kubernetes.azure.com/podnetwork-multi-tenancy-enabled"

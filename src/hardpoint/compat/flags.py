@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
-from hardpoint.model.errors import Error
-from hardpoint.support.flags import add_logging, add_serving
+from hardpoint.daemon.flags import add_logging, add_serving
+from hardpoint.sdk.errors import Error
 from hardpoint.version import __version__
 
 

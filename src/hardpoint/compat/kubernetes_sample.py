@@ -10,20 +10,20 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from hardpoint.compat.flags import ExitError, GoFlags
+from hardpoint.daemon.flags import start_logging
 from hardpoint.daemon.process import STOP_SIGNALS
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
+from hardpoint.host import files
+from hardpoint.host.follow import follow_deletions
 from hardpoint.inventory.resource import Resource
-from hardpoint.linux import files
-from hardpoint.linux.follow import follow_deletions
+from hardpoint.log import log
 from hardpoint.model import cdi
-from hardpoint.model.device import Device
-from hardpoint.model.edits import Edits, Mount
-from hardpoint.model.plugin import Request
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits, Mount
+from hardpoint.sdk.plugin import Request
 from hardpoint.sources.fake import Fake
-from hardpoint.support.flags import start_logging
-from hardpoint.support.log import log
-from hardpoint.support.waiting import running
+from hardpoint.tasks import running
 
 NAME = "example.com/resource"
 IDS = ("Dev-1", "Dev-2")

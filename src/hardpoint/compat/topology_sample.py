@@ -5,16 +5,16 @@ import os
 from collections.abc import Sequence
 
 from hardpoint.compat.flags import ExitError, GoFlags
+from hardpoint.daemon.flags import start_logging
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.resource import Resource
-from hardpoint.model.edits import DeviceNode, Edits
-from hardpoint.model.errors import UsageError
+from hardpoint.log import log
 from hardpoint.model.names import check_resource_name
-from hardpoint.model.plugin import Request
+from hardpoint.sdk.edits import DeviceNode, Edits
+from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.plugin import Request
 from hardpoint.sources.fake import Fake
-from hardpoint.support.flags import start_logging
-from hardpoint.support.log import log
 
 _KLOG_SWITCHES = ("alsologtostderr", "logtostderr", "add_dir_header", "one_output", "skip_headers", "skip_log_headers")
 _KLOG_VALUES = ("vmodule", "stderrthreshold", "log_dir", "log_file", "log_file_max_size", "log_backtrace_at")

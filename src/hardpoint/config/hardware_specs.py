@@ -8,7 +8,7 @@ from hardpoint.config import scalars
 from hardpoint.config.source_specs import Section
 from hardpoint.documents.convert import Check
 from hardpoint.model import hardware_ids
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 T = TypeVar("T")
 Some: TypeAlias = T | Annotated[list[T], scalars.NOT_EMPTY]

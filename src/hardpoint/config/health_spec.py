@@ -6,9 +6,9 @@ from typing import Annotated
 from hardpoint.config import scalars
 from hardpoint.config.source_specs import Section
 from hardpoint.documents.convert import Check, KeyedError
-from hardpoint.model.errors import UsageError
 from hardpoint.model.health import HealthCheck
 from hardpoint.model.template import Template
+from hardpoint.sdk.errors import UsageError
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _SHORTEST, _LONGEST = 0.01, 86400

@@ -10,13 +10,13 @@ from hardpoint.documents.convert import convert
 from hardpoint.documents.node import Node, suggestion
 from hardpoint.documents.parse import parse_one
 from hardpoint.documents.text import read_text
-from hardpoint.inventory.handover import HostPlaces
 from hardpoint.inventory.resource import Resource
-from hardpoint.model.errors import UsageError
-from hardpoint.model.shape import MountTemplate, Shape
+from hardpoint.ledger.host_files import HostPlaces
+from hardpoint.log import log
+from hardpoint.model.overrides import MountTemplate, Shape
 from hardpoint.model.template import Template
+from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.shared import SharedPaths
-from hardpoint.support.log import log
 
 MAX_RESOURCES = 1000
 

@@ -11,14 +11,14 @@ from hardpoint.config import source_specs as specs
 from hardpoint.config.hardware_specs import PciSpec, UdevSpec, UsbSpec
 from hardpoint.config.python_source import load_plugin
 from hardpoint.config.schema import ResourceSpec, as_list
-from hardpoint.inventory.handover import HostPlaces
-from hardpoint.linux import hardware
-from hardpoint.model.device import Device
-from hardpoint.model.errors import UsageError
+from hardpoint.host import hardware
+from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.names import plain_name
-from hardpoint.model.plugin import Plugin
 from hardpoint.model.quantity import mebibytes
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.plugin import Plugin
 from hardpoint.sources.sgx import DEFAULT_COUNT, Kind
 
 

@@ -5,9 +5,9 @@ import os
 import sys
 from typing import Any
 
-from hardpoint.inventory.hooks import check_plugin
-from hardpoint.model.errors import UsageError, describe
-from hardpoint.model.plugin import Plugin
+from hardpoint.inventory.runner import check_plugin
+from hardpoint.sdk.errors import UsageError, describe
+from hardpoint.sdk.plugin import Plugin
 
 
 def load_plugin(reference: str, options: dict[str, Any], folder: str) -> Plugin:

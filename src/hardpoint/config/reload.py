@@ -7,12 +7,12 @@ from hardpoint.config.load import resources_in
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.state import ConfigState
 from hardpoint.documents.text import read_text
-from hardpoint.inventory.handover import HostPlaces
+from hardpoint.host.follow import follow_file
 from hardpoint.inventory.resource import Resource
-from hardpoint.linux.follow import follow_file
-from hardpoint.model.errors import UsageError
-from hardpoint.support.log import log
-from hardpoint.support.waiting import running
+from hardpoint.ledger.host_files import HostPlaces
+from hardpoint.log import log
+from hardpoint.sdk.errors import UsageError
+from hardpoint.tasks import running
 
 _BUILD_TIMEOUT = 30.0
 

@@ -6,13 +6,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from hardpoint.documents.convert import Check
-from hardpoint.model.device import check_id
-from hardpoint.model.edits import check_permissions, check_variable_name
-from hardpoint.model.errors import UsageError
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.names import MAX_IDS, check_count, check_resource_name
 from hardpoint.model.quantity import mebibytes
 from hardpoint.model.template import PATH_WORDS, Template
+from hardpoint.sdk.device import check_id
+from hardpoint.sdk.edits import check_permissions, check_variable_name
+from hardpoint.sdk.errors import UsageError
 
 
 def at_least(least: float) -> Check:

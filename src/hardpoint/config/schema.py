@@ -8,8 +8,8 @@ from hardpoint.config.health_spec import HealthSpec
 from hardpoint.config.source_specs import CounterSpec, FakeDevices, FakeSpec, Section, SgxSpec
 from hardpoint.documents.convert import KeyedError
 from hardpoint.inventory.resource import Api
-from hardpoint.model.errors import UsageError
 from hardpoint.model.placement import Strategy
+from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.sgx import Kind
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import msgspec
 
 from hardpoint.config import scalars
 from hardpoint.documents.convert import Check, KeyedError
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.sgx import Kind
 
 

@@ -1,8 +1,8 @@
 import asyncio
 import time
 
-from hardpoint.support.log import log
-from hardpoint.support.waiting import until_safety_tick
+from hardpoint.log import log
+from hardpoint.tasks import until_safety_tick
 
 _NOTICEABLE = 5.0
 

@@ -15,9 +15,9 @@ from hardpoint.fronts.deviceplugin.folder import PluginFolder
 from hardpoint.fronts.deviceplugin.front import DevicePluginFront
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
-from hardpoint.model.errors import UsageError
-from hardpoint.support.log import current_resource, log, printable
-from hardpoint.support.waiting import Backoff, running, stop
+from hardpoint.log import current_resource, log, printable
+from hardpoint.sdk.errors import UsageError
+from hardpoint.tasks import Backoff, running, stop
 
 if TYPE_CHECKING:
     from hardpoint.fronts.dra.access import Access

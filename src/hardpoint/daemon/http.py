@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
-from hardpoint.model.errors import Error, UsageError
+from hardpoint.sdk.errors import Error, UsageError
 
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 MAX_HEAD_BYTES = 16 * 1024

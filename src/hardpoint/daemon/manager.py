@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Self, get_args
 
+from hardpoint import log_output
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
-from hardpoint.inventory.hooks import check_plugin
 from hardpoint.inventory.resource import Api, Resource
-from hardpoint.model.edits import StrPath
-from hardpoint.model.errors import UsageError
+from hardpoint.inventory.runner import check_plugin
 from hardpoint.model.names import check_resource_name
-from hardpoint.model.plugin import Plugin
-from hardpoint.support import log_output
+from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.plugin import Plugin
 
 
 class Manager:

@@ -4,9 +4,9 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from hardpoint.linux.walk import Walk
-from hardpoint.model.stock import Stock
-from hardpoint.support.log import Notices
+from hardpoint.host.walk import Walk
+from hardpoint.log import Notices
+from hardpoint.model.device_list import Stock
 
 _FOR_EVERYONE = {"/dev/vfio/vfio", "/dev/infiniband/rdma_cm"}
 

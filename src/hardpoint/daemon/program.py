@@ -13,7 +13,7 @@ from hardpoint.daemon.process import STOP_SIGNALS, run_until_signalled
 from hardpoint.daemon.settings import Settings
 from hardpoint.daemon.status import status_socket
 from hardpoint.inventory.resource import Resource
-from hardpoint.support.waiting import forever
+from hardpoint.tasks import forever
 
 Job = Callable[[Daemon], Coroutine[Any, Any, None]]
 

@@ -4,9 +4,9 @@ import os
 from msgspec import Struct
 
 from hardpoint.daemon.http import parse_address
-from hardpoint.inventory.handover import HostPlaces
-from hardpoint.model.edits import StrPath
+from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.model.names import CDI_DIR, KUBELET_ROOT, KUBELET_SOCKET, PLUGIN_DIR, RUN_DIR
+from hardpoint.sdk.edits import StrPath
 
 
 def _folder(given: StrPath | None, variable: str, default: str) -> str:

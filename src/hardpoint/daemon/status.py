@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 
 from hardpoint.daemon.state import Served, State
-from hardpoint.linux import files, sockets
-from hardpoint.model.device import Device
+from hardpoint.host import files, sockets
+from hardpoint.log import log
 from hardpoint.model.names import RUN_DIR
 from hardpoint.model.series import Series
-from hardpoint.support.log import log
+from hardpoint.sdk.device import Device
 from hardpoint.version import __version__
 
 SOCKETS = re.compile(r"[0-9a-f]{8}\.sock")

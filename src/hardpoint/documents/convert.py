@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from hardpoint.documents.node import Node, suggestion
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 T = TypeVar("T")
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)

@@ -3,7 +3,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 
 class DocumentError(UsageError):

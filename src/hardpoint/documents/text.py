@@ -4,7 +4,7 @@ import codecs
 import os
 import stat
 
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 MIB = 1024 * 1024
 _MARKS = [

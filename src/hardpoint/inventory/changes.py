@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from hardpoint.model.device import Device
+from hardpoint.model.device_list import Stock
 from hardpoint.model.series import Series
-from hardpoint.model.stock import Stock
+from hardpoint.sdk.device import Device
 
 
 def summary(stock: Stock) -> str:

@@ -1,5 +1,5 @@
-from hardpoint.model.errors import DeviceError
-from hardpoint.support.waiting import Signal
+from hardpoint.sdk.errors import DeviceError
+from hardpoint.tasks import Signal
 
 _PATIENCE = 30.0
 

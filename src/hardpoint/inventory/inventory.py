@@ -6,26 +6,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from hardpoint.host.numa import machine_nodes
 from hardpoint.inventory import review
 from hardpoint.inventory.changes import changes
 from hardpoint.inventory.gate import Gate
-from hardpoint.inventory.handover import Handover, HostPlaces
-from hardpoint.inventory.hooks import Hooks
 from hardpoint.inventory.presence import Presence
 from hardpoint.inventory.resource import Resource
+from hardpoint.inventory.runner import Hooks
 from hardpoint.inventory.shaping import Shaping
 from hardpoint.inventory.tally import Tally
 from hardpoint.inventory.trigger import Trigger
-from hardpoint.linux.numa import machine_nodes
-from hardpoint.model.device import Device
-from hardpoint.model.errors import Error, describe
+from hardpoint.ledger.host_files import Handover, HostPlaces
+from hardpoint.log import Notices, log, log_some, notice_board
+from hardpoint.model.device_list import Stock
 from hardpoint.model.series import Series
-from hardpoint.model.stock import Stock
-from hardpoint.support.log import Notices, log, log_some, notice_board
-from hardpoint.support.waiting import Backoff, Signal, running, stop, until_safety_tick
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.errors import Error, describe
+from hardpoint.tasks import Backoff, Signal, running, stop, until_safety_tick
 
 if TYPE_CHECKING:
-    from hardpoint.inventory.monitor import Monitor
+    from hardpoint.inventory.health import Monitor
 
 FAILURE_GRACE = 60.0
 _VERDICTS_GATHERED_FOR = 0.02
@@ -177,7 +177,7 @@ class Inventory:
         if self._monitor and self._monitor.check != self.resource.health:
             await self._stop_monitor()
         if self.resource.health and self._monitor is None and not self.failure:
-            from hardpoint.inventory.monitor import Monitor
+            from hardpoint.inventory.health import Monitor
 
             monitor = self._monitor = Monitor(self.resource.health, self.places.root, self.stock)
             if self.stock is None:

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Iterable
 
-from hardpoint.inventory.handover import HostPlaces
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
-from hardpoint.support.log import current_resource
-from hardpoint.support.waiting import running
+from hardpoint.ledger.host_files import HostPlaces
+from hardpoint.log import current_resource
+from hardpoint.tasks import running
 
 
 async def scan_once(resources: Iterable[Resource], places: HostPlaces) -> list[Inventory]:

@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from hardpoint.model.device import Device
 from hardpoint.model.series import Series
+from hardpoint.sdk.device import Device
 
 VANISHED = "it is unplugged or gone"
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from hardpoint.documents.text import decode
-from hardpoint.linux.commands import Command
+from hardpoint.host.commands import Command
 
 _KEPT_OUTPUT = 2000
 

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from hardpoint.inventory.hooks import PREPARE_TIMEOUT, HookError
 from hardpoint.inventory.inventory import Inventory
+from hardpoint.inventory.runner import PREPARE_TIMEOUT, HookError
+from hardpoint.log import log
 from hardpoint.model import placement
-from hardpoint.model.device import Device
-from hardpoint.model.edits import Edits
-from hardpoint.model.errors import DeviceError
 from hardpoint.model.merge import merge, override, oversized_variables
-from hardpoint.model.plugin import Choice, Request
-from hardpoint.support.log import log
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits
+from hardpoint.sdk.errors import DeviceError
+from hardpoint.sdk.plugin import Choice, Request
 
 
 def look_up(inventory: Inventory, ids: Sequence[str], *, healthy_only: bool = True) -> Request:

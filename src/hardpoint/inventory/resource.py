@@ -3,11 +3,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hardpoint.model.edits import Edits
 from hardpoint.model.health import HealthCheck
+from hardpoint.model.overrides import Shape
 from hardpoint.model.placement import Strategy
-from hardpoint.model.plugin import Plugin
-from hardpoint.model.shape import Shape
+from hardpoint.sdk.edits import Edits
+from hardpoint.sdk.plugin import Plugin
 
 Api = Literal["devicePlugin", "dra"]
 

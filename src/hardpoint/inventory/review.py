@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from hardpoint.model.device import Device
-from hardpoint.model.errors import UsageError
+from hardpoint.model.device_list import Stock
 from hardpoint.model.series import Series
 from hardpoint.model.slots import SEPARATOR
-from hardpoint.model.stock import Stock
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.errors import UsageError
 
 
 def by_id(result: object, notes: list[str]) -> dict[str, Device] | Series:

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
-from hardpoint.model.device import Device
+from hardpoint.model.overrides import Shape
 from hardpoint.model.series import Series
-from hardpoint.model.shape import Shape
+from hardpoint.sdk.device import Device
 
 
 class Shaping:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 
-from hardpoint.support.waiting import Signal
+from hardpoint.tasks import Signal
 
 QUIET = 0.001
 QUIET_IN_A_STORM = 0.03

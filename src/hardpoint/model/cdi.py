@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hardpoint.model.edits import Edits
 from hardpoint.model.names import plain_name
+from hardpoint.sdk.edits import Edits
 
 _KIND_PART = re.compile("[A-Za-z][A-Za-z0-9_.-]*[A-Za-z0-9]")  # One letter alone crashes containerd 1.7.
 _DEVICE_NAME = re.compile("[A-Za-z0-9]([A-Za-z0-9_.:-]*[A-Za-z0-9])?")

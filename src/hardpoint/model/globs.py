@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct
 
-from hardpoint.model import values
-from hardpoint.model.errors import UsageError
 from hardpoint.model.template import WORD
+from hardpoint.sdk import values
+from hardpoint.sdk.errors import UsageError
 
 MAX_LENGTH = 4096
 MAX_PARTS = 64

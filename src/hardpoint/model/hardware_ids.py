@@ -2,7 +2,7 @@
 
 import re
 
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 
 def _digits(given: object, what: str) -> str:

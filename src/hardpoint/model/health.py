@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from hardpoint.model.device import Device
-from hardpoint.model.shape import values_of
+from hardpoint.model.overrides import values_of
 from hardpoint.model.template import Template
+from hardpoint.sdk.device import Device
 
 UNCHECKED = "its first health check has not finished"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from hardpoint.model.edits import NO_EDITS, DeviceNode, Edits, Mount
+from hardpoint.sdk.edits import NO_EDITS, DeviceNode, Edits, Mount
 
 MAX_VARIABLE_BYTES = 128 * 1024  # Linux's limit, with the name.
 Entry = TypeVar("Entry", DeviceNode, Mount)

@@ -2,14 +2,14 @@
 
 import re
 
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.device import MAX_ID_LENGTH
+from hardpoint.sdk.errors import UsageError
 
 PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
 KUBELET_ROOT = "/var/lib/kubelet"  # Some distributions move it. PLUGIN_DIR does not move with it.
 RUN_DIR = "/run/hardpoint"
 CDI_DIR = "/var/run/cdi"
 KUBELET_SOCKET = "kubelet.sock"
-MAX_ID_LENGTH = 63
 MAX_LIST_BYTES = 4 * 1024 * 1024
 MAX_IDS = 230_000  # Even as bare numbers, more IDs than this pass MAX_LIST_BYTES.
 LIST_LIMIT = "the kubelet's limit of 4 MiB for one list"

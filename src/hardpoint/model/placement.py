@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Literal, TypeVar
 
-from hardpoint.model.plugin import Choice
+from hardpoint.sdk.plugin import Choice
 
 T = TypeVar("T")
 Strategy = Literal["spread", "pack", "numa"]

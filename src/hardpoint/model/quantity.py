@@ -2,7 +2,7 @@
 
 import re
 
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 _QUANTITY = re.compile(
     r"\+?(?=\.?[0-9])([0-9]{0,30})(?:\.([0-9]{0,30}))?(?:[eE]([-+]?[0-9]{1,2})|([KMGTPE]i|[mkMGTPE]))?"

@@ -2,8 +2,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import overload
 
-from hardpoint.model.device import Device
 from hardpoint.model.slots import parse_number
+from hardpoint.sdk.device import Device
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from hardpoint.model.names import MAX_ID_LENGTH, digest
+from hardpoint.model.names import digest
+from hardpoint.sdk.device import MAX_ID_LENGTH
 
 SEPARATOR = "::"
 ALWAYS_FITS = 54  # An ID of this length leaves room for the separator and seven digits.

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from hardpoint.model.device import Attribute
-from hardpoint.model.errors import Error, UsageError
+from hardpoint.sdk.device import Attribute
+from hardpoint.sdk.errors import Error, UsageError
 
 WORD = r"[A-Za-z_][A-Za-z0-9_.-]*"
 PATH_WORDS = ("path", "sysPath")

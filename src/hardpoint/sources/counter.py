@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 
 from hardpoint.documents.text import read_text
-from hardpoint.linux.walk import Walk
-from hardpoint.model.device import Device, check_id
-from hardpoint.model.edits import StrPath
-from hardpoint.model.errors import UsageError
+from hardpoint.host.walk import Walk
 from hardpoint.model.names import MAX_IDS, check_count
 from hardpoint.model.series import Series
+from hardpoint.sdk.device import Device, check_id
+from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.settable import SettableSource
 
 _MAX_FILE_BYTES = 4096

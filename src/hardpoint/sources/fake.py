@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from hardpoint.linux.walk import ANY_NAME, Walk
-from hardpoint.model import values
-from hardpoint.model.device import Device
-from hardpoint.model.edits import StrPath
-from hardpoint.model.errors import UsageError
+from hardpoint.host.walk import ANY_NAME, Walk
 from hardpoint.model.names import check_count
 from hardpoint.model.series import Series
+from hardpoint.sdk import values
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.fake_file import read_devices
 from hardpoint.sources.settable import SettableSource
 

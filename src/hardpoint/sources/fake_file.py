@@ -5,8 +5,8 @@ import msgspec
 from hardpoint.documents.convert import convert
 from hardpoint.documents.parse import parse
 from hardpoint.documents.text import read_text
-from hardpoint.model.device import Device
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.errors import UsageError
 
 
 class _Entry(msgspec.Struct):

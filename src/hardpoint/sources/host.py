@@ -2,13 +2,13 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hardpoint.linux.walk import Walk
-from hardpoint.linux.watch import Watcher
-from hardpoint.model.device import Device
-from hardpoint.model.edits import StrPath
-from hardpoint.model.plugin import Plugin
-from hardpoint.support.log import Notices
-from hardpoint.support.waiting import forever
+from hardpoint.host.walk import Walk
+from hardpoint.host.watch import Watcher
+from hardpoint.log import Notices
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.plugin import Plugin
+from hardpoint.tasks import forever
 
 
 class HostSource(Plugin):

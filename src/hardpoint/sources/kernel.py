@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from hardpoint.linux.hardware import attributes_of
-from hardpoint.linux.sysfs import SysDevice, Sysfs
-from hardpoint.linux.uevents import follow_uevents
-from hardpoint.linux.walk import ANY_NAME, Walk
-from hardpoint.model.device import Device
-from hardpoint.model.edits import DeviceNode, Edits
+from hardpoint.host.hardware import attributes_of
+from hardpoint.host.sysfs import SysDevice, Sysfs
+from hardpoint.host.uevents import follow_uevents
+from hardpoint.host.walk import ANY_NAME, Walk
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import DeviceNode, Edits
 from hardpoint.sources.host import HostSource, numa_for_all_or_none
-from hardpoint.support.waiting import running
+from hardpoint.tasks import running
 
 
 class KernelSource(HostSource):

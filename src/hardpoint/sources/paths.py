@@ -4,16 +4,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from hardpoint.linux.expand import Match, expand
-from hardpoint.linux.hardware import attributes_of
-from hardpoint.linux.sysfs import Sysfs
-from hardpoint.linux.walk import Found, Walk
-from hardpoint.model.device import Device
-from hardpoint.model.edits import DeviceNode, Edits, StrPath
-from hardpoint.model.errors import UsageError
+from hardpoint.host.expand import Match, expand
+from hardpoint.host.hardware import attributes_of
+from hardpoint.host.sysfs import Sysfs
+from hardpoint.host.walk import Found, Walk
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.names import plain_name
-from hardpoint.model.values import is_utf8
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import DeviceNode, Edits, StrPath
+from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.values import is_utf8
 from hardpoint.sources.host import HostSource, numa_for_all_or_none
 
 MAX_FOLDER_DEPTH = 8

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 
-from hardpoint.linux.hardware import roles
-from hardpoint.linux.sysfs import PCI_ADDRESS, SysDevice, Sysfs
-from hardpoint.model.device import Device
-from hardpoint.model.edits import Edits, StrPath
+from hardpoint.host.hardware import roles
+from hardpoint.host.sysfs import PCI_ADDRESS, SysDevice, Sysfs
 from hardpoint.model.hardware_ids import hex_id, pci_address, pci_class, subsystem_name
-from hardpoint.model.plugin import Request
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits, StrPath
+from hardpoint.sdk.plugin import Request
 from hardpoint.sources.kernel import KernelSource, device_of
 from hardpoint.sources.rules import Key, Selection, Texts, as_texts, first_match, nearest_miss, rules_of
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from hardpoint.linux.sysfs import SysDevice
-from hardpoint.model.errors import UsageError
+from hardpoint.host.sysfs import SysDevice
+from hardpoint.sdk.errors import UsageError
 
 Texts = str | Iterable[str]
 Selection = Mapping[str, Texts | None]

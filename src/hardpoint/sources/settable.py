@@ -1,9 +1,9 @@
 from collections.abc import Callable
 
-from hardpoint.linux.follow import follow_file
-from hardpoint.model.edits import StrPath
+from hardpoint.host.follow import follow_file
+from hardpoint.sdk.edits import StrPath
 from hardpoint.sources.host import HostSource
-from hardpoint.support.waiting import running
+from hardpoint.tasks import running
 
 
 class SettableSource(HostSource):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from hardpoint.linux.walk import Walk
-from hardpoint.model.device import Device
-from hardpoint.model.edits import DeviceNode, Edits, Mount, StrPath
-from hardpoint.model.errors import UsageError
+from hardpoint.host.walk import Walk
 from hardpoint.model.names import check_count
-from hardpoint.model.plugin import Request
 from hardpoint.model.series import Series
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import DeviceNode, Edits, Mount, StrPath
+from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.plugin import Request
 from hardpoint.sources.host import HostSource
 
 Kind = Literal["epc", "enclave", "provision"]

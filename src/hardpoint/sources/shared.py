@@ -1,11 +1,11 @@
 from collections.abc import Iterable
 
-from hardpoint.linux.expand import expand
-from hardpoint.linux.walk import Walk
-from hardpoint.model.edits import DeviceNode, Edits
+from hardpoint.host.expand import expand
+from hardpoint.host.walk import Walk
+from hardpoint.log import Notices
 from hardpoint.model.globs import PathGlob
+from hardpoint.sdk.edits import DeviceNode, Edits
 from hardpoint.sources.paths import nodes_of
-from hardpoint.support.log import Notices
 
 
 class SharedPaths:

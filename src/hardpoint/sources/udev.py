@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from hardpoint.linux.hardware import roles
-from hardpoint.linux.sysfs import SysDevice, Sysfs
-from hardpoint.model.device import Device
-from hardpoint.model.edits import StrPath
+from hardpoint.host.hardware import roles
+from hardpoint.host.sysfs import SysDevice, Sysfs
 from hardpoint.model.hardware_ids import attribute_name, subsystem_name
 from hardpoint.model.names import plain_name
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import StrPath
 from hardpoint.sources.kernel import KernelSource, device_of
 from hardpoint.sources.rules import Term, Texts, as_texts, first_match, nearest_miss
 from hardpoint.sources.usb_identity import UsbIdentities

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable
 from typing import Literal
 
-from hardpoint.linux.hardware import roles, usb_port
-from hardpoint.linux.sysfs import SysDevice, Sysfs
-from hardpoint.model.device import Device
-from hardpoint.model.edits import StrPath
-from hardpoint.model.errors import UsageError
+from hardpoint.host.hardware import roles, usb_port
+from hardpoint.host.sysfs import SysDevice, Sysfs
 from hardpoint.model.hardware_ids import hex_id, subsystem_name
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.kernel import KernelSource, device_of
 from hardpoint.sources.rules import Key, Selection, Texts, as_texts, first_match, nearest_miss, rules_of
 from hardpoint.sources.usb_identity import UsbIdentities, port_id

@@ -4,9 +4,9 @@ import json
 import os
 from collections.abc import Iterable
 
-from hardpoint.linux.files import write_atomically
-from hardpoint.linux.hardware import usb_port
-from hardpoint.linux.sysfs import SysDevice
+from hardpoint.host.files import write_atomically
+from hardpoint.host.hardware import usb_port
+from hardpoint.host.sysfs import SysDevice
 from hardpoint.model.names import plain_name
 
 REMEDY = "set `identity: port`, or select each by `port`"

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from hardpoint.testing.kubelet import Kubelet
+    from hardpoint.testing.fixture import Kubelet
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -14,7 +14,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def kubelet(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> "Iterator[Kubelet]":
     """A running hardpoint.testing.Kubelet. HARDPOINT_PLUGIN_DIR points at its folder."""
-    from hardpoint.testing.kubelet import Kubelet
+    from hardpoint.testing.fixture import Kubelet
 
     marker = request.node.get_closest_marker("kubelet")
     with Kubelet(**(marker.kwargs if marker else {})) as running:

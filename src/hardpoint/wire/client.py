@@ -9,9 +9,9 @@ from grpclib.client import Channel, Handler
 from grpclib.exceptions import GRPCError, StreamTerminatedError
 from grpclib.protocol import H2Protocol
 
-from hardpoint.linux import sockets
-from hardpoint.model.errors import describe
-from hardpoint.support.waiting import abandon
+from hardpoint.host import sockets
+from hardpoint.sdk.errors import describe
+from hardpoint.tasks import abandon
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
 
 

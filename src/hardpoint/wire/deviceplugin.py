@@ -4,13 +4,13 @@ from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
-from hardpoint.model.device import Device
-from hardpoint.model.edits import Edits
-from hardpoint.model.errors import Error
+from hardpoint.model.device_list import Stock
 from hardpoint.model.names import LIST_LIMIT, LIST_REMEDY, MAX_IDS, MAX_LIST_BYTES
 from hardpoint.model.series import Series
 from hardpoint.model.slots import equally_long, slot_id
-from hardpoint.model.stock import Stock
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits
+from hardpoint.sdk.errors import Error
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
 from hardpoint.wire.rpc import STREAM, Method
 

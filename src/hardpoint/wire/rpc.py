@@ -13,8 +13,8 @@ from grpclib.protocol import AbstractHandler, H2Protocol
 from h2.config import H2Configuration
 from msgspec import Struct
 
-from hardpoint.model.errors import Error, describe
 from hardpoint.model.names import MAX_LIST_BYTES
+from hardpoint.sdk.errors import Error, describe
 
 In = TypeVar("In", bound=Message)
 Out = TypeVar("Out", bound=Message)

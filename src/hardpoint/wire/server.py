@@ -14,10 +14,10 @@ from grpclib.exceptions import GRPCError, StreamTerminatedError
 from grpclib.server import Handler, Stream
 from h2.exceptions import ProtocolError
 
-from hardpoint.linux import sockets
-from hardpoint.model.errors import DeviceError
-from hardpoint.support.log import Notices
-from hardpoint.support.waiting import Signal
+from hardpoint.host import sockets
+from hardpoint.log import Notices
+from hardpoint.sdk.errors import DeviceError
+from hardpoint.tasks import Signal
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
 
 MAX_CONNECTIONS = 256

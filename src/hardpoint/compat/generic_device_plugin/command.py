@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from hardpoint import log_output
 from hardpoint.compat.flags import ExitError
 from hardpoint.compat.generic_device_plugin.options import LOG_LEVELS, Options
 from hardpoint.compat.generic_device_plugin.plugin import GenericDevices
@@ -13,10 +14,9 @@ from hardpoint.compat.generic_device_plugin.specs import Spec
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.resource import Resource
-from hardpoint.model.errors import Error, UsageError
+from hardpoint.log import log
 from hardpoint.model.names import check_resource_name, is_dns_subdomain
-from hardpoint.support import log_output
-from hardpoint.support.log import log
+from hardpoint.sdk.errors import Error, UsageError
 from hardpoint.version import __version__
 
 

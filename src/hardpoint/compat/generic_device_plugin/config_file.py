@@ -5,7 +5,7 @@ import os
 from hardpoint.compat.generic_device_plugin.fields import Fields, first_document
 from hardpoint.documents.node import Node
 from hardpoint.documents.text import read_text
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 SEARCHED = "/etc/generic-device-plugin"
 _EXTENSIONS = ("json", "toml", "yaml", "yml", "properties", "props", "prop", "hcl", "tfvars", "dotenv", "env", "ini")

@@ -4,8 +4,8 @@ import re
 
 from hardpoint.documents.node import Node
 from hardpoint.documents.parse import parse
-from hardpoint.model.errors import UsageError
-from hardpoint.model.values import is_utf8
+from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.values import is_utf8
 
 _TRUE, _FALSE = ("true", "yes", "y", "on"), ("false", "no", "n", "off")
 _INTEGERS = (

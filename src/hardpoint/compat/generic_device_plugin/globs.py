@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from hardpoint.linux.walk import Walk
-from hardpoint.model.errors import Error, UsageError
+from hardpoint.host.walk import Walk
 from hardpoint.model.globs import MAX_LENGTH, without_backtracking
 from hardpoint.model.names import LIST_LIMIT, MAX_IDS
+from hardpoint.sdk.errors import Error, UsageError
 
 _MEMBER = r"(?:\\.|[^-\]\\])"
 _RANGE = re.compile(f"({_MEMBER})(?:-({_MEMBER}))?", re.DOTALL)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hardpoint.compat.generic_device_plugin.specs import PathSpec
-from hardpoint.model.device import Device
-from hardpoint.model.edits import DeviceNode, Edits, Mount
-from hardpoint.model.errors import Error
 from hardpoint.model.names import LIST_LIMIT, MAX_LIST_BYTES
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import DeviceNode, Edits, Mount
+from hardpoint.sdk.errors import Error
 
 _MAX_DEVICES = MAX_LIST_BYTES // 53  # 40 digits, "Healthy", and three tags with their lengths.
 

@@ -7,7 +7,7 @@ from hardpoint.compat.flags import GoFlags
 from hardpoint.compat.generic_device_plugin.config_file import SEARCHED, read_config
 from hardpoint.compat.generic_device_plugin.fields import Fields, first_document
 from hardpoint.compat.generic_device_plugin.specs import Spec, read_spec
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 LOG_LEVELS = {"all": "debug", "debug": "debug", "info": "info", "warn": "warning", "error": "error", "none": "error"}
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from hardpoint.compat.generic_device_plugin import usb
 from hardpoint.compat.generic_device_plugin.grouping import DeviceSet, Member, devices_of, path_sets
 from hardpoint.compat.generic_device_plugin.specs import Group
-from hardpoint.linux.walk import Walk
-from hardpoint.model.device import Device
-from hardpoint.model.edits import Edits
+from hardpoint.host.walk import Walk
 from hardpoint.model.merge import Entry
-from hardpoint.model.plugin import Request
-from hardpoint.model.values import is_utf8
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits
+from hardpoint.sdk.plugin import Request
+from hardpoint.sdk.values import is_utf8
 from hardpoint.sources.host import HostSource
-from hardpoint.support.waiting import running
+from hardpoint.tasks import running
 
 _POLL_INTERVAL = 5.0  # The original's.
 

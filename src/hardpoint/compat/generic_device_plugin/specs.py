@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hardpoint.compat.generic_device_plugin.fields import Fields, bare_integer
 from hardpoint.compat.generic_device_plugin.globs import Glob
-from hardpoint.model.errors import UsageError
+from hardpoint.sdk.errors import UsageError
 
 _NAME = "[a-z0-9][-a-z0-9]*[a-z0-9]"
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hardpoint.compat.generic_device_plugin.specs import UsbSelector
-from hardpoint.linux.walk import Walk
+from hardpoint.host.walk import Walk
 
 _DEVICES = "/sys/bus/usb/devices"
 _NODES = "/dev/bus/usb"

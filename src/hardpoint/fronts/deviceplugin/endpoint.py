@@ -6,9 +6,9 @@ import logging
 from hardpoint.fronts.deviceplugin.listing import Listing
 from hardpoint.inventory import requests
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.model.errors import DeviceError
-from hardpoint.support.log import log, some
-from hardpoint.support.waiting import Signal
+from hardpoint.log import log, some
+from hardpoint.sdk.errors import DeviceError
+from hardpoint.tasks import Signal
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
 from hardpoint.wire.server import Send, Server

@@ -6,12 +6,12 @@ import re
 import zlib
 from collections.abc import Callable
 
-from hardpoint.linux import inotify, sockets
-from hardpoint.linux.walk import Walk
-from hardpoint.linux.watch import Watcher
+from hardpoint.host import inotify, sockets
+from hardpoint.host.walk import Walk
+from hardpoint.host.watch import Watcher
+from hardpoint.log import log
 from hardpoint.model.names import PLUGIN_DIR
-from hardpoint.support.log import log
-from hardpoint.support.waiting import Signal, until_safety_tick
+from hardpoint.tasks import Signal, until_safety_tick
 
 _OUR_SOCKETS = re.compile(r"hp-.*([0-9a-f]{8})-[0-9a-f]{6}\.sock")
 

@@ -8,12 +8,12 @@ from hardpoint.fronts.deviceplugin.endpoint import Endpoint, options_of
 from hardpoint.fronts.deviceplugin.folder import PluginFolder
 from hardpoint.fronts.deviceplugin.listing import Listing
 from hardpoint.fronts.deviceplugin.siblings import Siblings
-from hardpoint.inventory.hooks import PREPARE_TIMEOUT
+from hardpoint.host import sockets
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.linux import sockets
-from hardpoint.model.errors import Error
-from hardpoint.support.log import Notices, log
-from hardpoint.support.waiting import Backoff, Signal, abandon, running
+from hardpoint.inventory.runner import PREPARE_TIMEOUT
+from hardpoint.log import Notices, log
+from hardpoint.sdk.errors import Error
+from hardpoint.tasks import Backoff, Signal, abandon, running
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.client import Client
 from hardpoint.wire.generated import deviceplugin_pb2 as pb

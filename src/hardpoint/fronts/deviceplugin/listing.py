@@ -1,8 +1,8 @@
 import logging
 
 from hardpoint.inventory.changes import summary
-from hardpoint.model.stock import Stock
-from hardpoint.support.log import Notices
+from hardpoint.log import Notices
+from hardpoint.model.device_list import Stock
 from hardpoint.wire.deviceplugin import ListEncoder, ListTooLargeError
 
 

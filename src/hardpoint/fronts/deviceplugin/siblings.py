@@ -9,7 +9,7 @@ import contextlib
 import socket
 from collections.abc import Callable, Iterable
 
-from hardpoint.linux import sockets
+from hardpoint.host import sockets
 
 
 class Siblings:

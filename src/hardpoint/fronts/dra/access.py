@@ -1,8 +1,8 @@
 import os
 
-from hardpoint.kube.client import KubeClient, require_extra
-from hardpoint.model.errors import UsageError
+from hardpoint.cluster.client import KubeClient, require_extra
 from hardpoint.model.names import is_dns_subdomain
+from hardpoint.sdk.errors import UsageError
 
 
 class Access:

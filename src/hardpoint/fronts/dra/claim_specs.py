@@ -4,9 +4,9 @@ import json
 import os
 
 from hardpoint.fronts.dra.records import Record
-from hardpoint.inventory.cdi_specs import resolver
-from hardpoint.inventory.handover import HostPlaces
-from hardpoint.linux import files
+from hardpoint.host import files
+from hardpoint.ledger.cdi_specs import resolver
+from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.model import cdi
 from hardpoint.model.names import resource_file_name
 

@@ -6,19 +6,19 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
+from hardpoint.cluster.client import KubeClient
 from hardpoint.fronts.dra.claim_specs import ClaimSpecs
 from hardpoint.fronts.dra.records import Given, Held, Record, Records
 from hardpoint.fronts.dra.slices import Pool, Slot
+from hardpoint.host.lock import file_lock
+from hardpoint.host.walk import Walk
 from hardpoint.inventory import requests
-from hardpoint.inventory.hooks import PREPARE_TIMEOUT
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.kube.client import KubeClient
-from hardpoint.linux.lock import file_lock
-from hardpoint.linux.walk import Walk
-from hardpoint.model.device import Device
-from hardpoint.model.edits import Edits
-from hardpoint.model.errors import DeviceError
-from hardpoint.model.plugin import Request
+from hardpoint.inventory.runner import PREPARE_TIMEOUT
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits
+from hardpoint.sdk.errors import DeviceError
+from hardpoint.sdk.plugin import Request
 from hardpoint.wire.generated import dra_pb2 as pb
 
 # A forced deletion lets the next claim come before the last is unprepared, and a refusal costs a minute.

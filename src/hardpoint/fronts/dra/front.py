@@ -11,17 +11,17 @@ from hardpoint.fronts.dra.claims import Claims
 from hardpoint.fronts.dra.names import driver_name
 from hardpoint.fronts.dra.publisher import Publisher
 from hardpoint.fronts.dra.service import CLAIM_TIMEOUT, Service
-from hardpoint.inventory.cdi_specs import resolver
+from hardpoint.host import sockets
+from hardpoint.host.walk import trail_to
+from hardpoint.host.watch import Watcher
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.linux import sockets
-from hardpoint.linux.walk import trail_to
-from hardpoint.linux.watch import Watcher
-from hardpoint.model.device import Device
-from hardpoint.model.errors import Error
+from hardpoint.ledger.cdi_specs import resolver
+from hardpoint.log import Notices
+from hardpoint.model.device_list import Stock
 from hardpoint.model.names import digest
-from hardpoint.model.stock import Stock
-from hardpoint.support.log import Notices
-from hardpoint.support.waiting import Backoff, Signal
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.errors import Error
+from hardpoint.tasks import Backoff, Signal
 
 
 class DraFront:

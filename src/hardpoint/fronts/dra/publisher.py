@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 
+from hardpoint.cluster.client import ApiError, KubeClient, Object
+from hardpoint.cluster.follow import FIRST_RETRY, LONGEST_RETRY
 from hardpoint.fronts.dra.slices import Pool
-from hardpoint.kube.client import ApiError, KubeClient, Object
-from hardpoint.kube.follow import FIRST_RETRY, LONGEST_RETRY
-from hardpoint.linux.lock import file_lock
-from hardpoint.support.log import Notices, log
-from hardpoint.support.waiting import Backoff, Signal, abandon
+from hardpoint.host.lock import file_lock
+from hardpoint.log import Notices, log
+from hardpoint.tasks import Backoff, Signal, abandon
 
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 _HANDOVER_POLL = 0.1

@@ -6,10 +6,10 @@ from typing import Literal
 
 import msgspec
 
-from hardpoint.linux import files
-from hardpoint.model.edits import DeviceNode, Edits, Mount
-from hardpoint.model.errors import DeviceError
-from hardpoint.support.log import Notices
+from hardpoint.host import files
+from hardpoint.log import Notices
+from hardpoint.sdk.edits import DeviceNode, Edits, Mount
+from hardpoint.sdk.errors import DeviceError
 
 _UID = re.compile("[A-Za-z0-9][A-Za-z0-9-]{0,127}")
 

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from hardpoint.fronts.dra.claims import Claims
 from hardpoint.fronts.dra.slices import Pool, Slot
 from hardpoint.inventory.tally import Tally
-from hardpoint.model.errors import describe
-from hardpoint.support.log import Notices, log, printable
-from hardpoint.support.waiting import Signal
+from hardpoint.log import Notices, log, printable
+from hardpoint.sdk.errors import describe
+from hardpoint.tasks import Signal
 from hardpoint.wire import dra, registry
 from hardpoint.wire.generated import dra_pb2 as pb
 from hardpoint.wire.generated import drahealth_pb2 as health_pb

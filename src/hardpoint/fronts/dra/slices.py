@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hardpoint.fronts.dra.names import device_name, slice_name
-from hardpoint.model.device import Attribute, Device
-from hardpoint.model.errors import Error
+from hardpoint.model.device_list import Stock
 from hardpoint.model.slots import slot_ids
-from hardpoint.model.stock import Stock
-from hardpoint.model.values import is_utf8
+from hardpoint.sdk.device import Attribute, Device
+from hardpoint.sdk.errors import Error
+from hardpoint.sdk.values import is_utf8
 
 Object = dict[str, Any]
 DEVICES_PER_SLICE = 128

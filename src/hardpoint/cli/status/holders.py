@@ -1,0 +1,108 @@
+"""Joining a daemon's report with the kubelet's accounts of who holds what."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from hardpoint.fronts.dra.names import device_name, driver_name
+from hardpoint.model.device_list import Stock
+from hardpoint.model.series import Series
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.errors import Error
+from hardpoint.wire import podresources
+from hardpoint.wire.client import Client
+from hardpoint.wire.generated import podresources_pb2 as pb
+from hardpoint.wire.rpc import RpcError, Status
+
+_LONGEST_SERIES_SPELT_OUT = 32
+Json = dict[str, Any]
+
+
+class Holder(NamedTuple):
+    namespace: str
+    pod: str
+    container: str
+
+
+Holdings = dict[str, dict[Holder, dict[str, None]]]
+"""By resource or DRA driver, each container's IDs."""
+
+
+async def fetch_holdings(socket: str) -> Holdings:
+    holdings: Holdings = {}
+    for pod in (await _list(socket)).pod_resources:
+        for container in pod.containers:
+            holder = Holder(pod.namespace, pod.name, container.name)
+            for devices in container.devices:
+                holdings.setdefault(devices.resource_name, {}).setdefault(holder, {}).update(
+                    dict.fromkeys(devices.device_ids)
+                )
+            for device in (device for claim in container.dynamic_resources for device in claim.claim_resources):
+                holdings.setdefault(device.driver_name, {}).setdefault(holder, {})[device.device_name] = None
+    return holdings
+
+
+async def _list(socket: str) -> pb.ListPodResourcesResponse:
+    try:
+        with await Client.connect(socket) as client:
+            for _ in range(10):
+                try:
+                    return await client.call(podresources.LIST, pb.ListPodResourcesRequest(), 5)
+                except RpcError as error:
+                    if error.status is not Status.RESOURCE_EXHAUSTED or "rate limit" not in error.detail:
+                        raise
+                    await asyncio.sleep(0.05)
+    except FileNotFoundError:
+        raise Error(
+            f"{socket} does not exist; mount the kubelet's pod-resources folder, or set --kubelet-root"
+        ) from None
+    except OSError as error:
+        raise Error(f"cannot connect to {socket}: {error.strerror}") from None
+    raise Error("the kubelet's rate limit refuses the call")
+
+
+def with_holders(resource: Json, holdings: Holdings | None) -> Json:
+    """Holders and counts of free IDs are None where the kubelet cannot be asked."""
+    stock, rows = _rows(resource)
+    held = _held(resource, stock, holdings or {})
+    unlisted: list[Json] = []
+    busy: set[str] = set()
+    for holder, ids in held.items():
+        by_row: dict[str | None, list[str]] = {}
+        for id in ids:
+            device = stock.find(id)
+            row = None if device is None else device.id if device.id in rows else next(iter(rows))
+            by_row.setdefault(row, []).append(id)
+            busy |= {id} if device and device.healthy else set()
+        for row, row_ids in by_row.items():
+            (rows[row]["holders"] if row else unlisted).append({**holder._asdict(), "ids": row_ids})
+    healthy = stock.count(healthy=True)
+    known = holdings is not None
+    return {key: value for key, value in resource.items() if key != "series"} | {
+        "capacity": stock.count(),
+        "allocatable": healthy,
+        "free": healthy - len(busy) if known else None,
+        "devices": [row if known else {**row, "holders": None} for row in rows.values()],
+        "holdersOfUnlisted": unlisted if known else None,
+    }
+
+
+def _held(resource: Json, stock: Stock, holdings: Holdings) -> dict[Holder, dict[str, None]]:
+    if resource["api"] != "dra":
+        return holdings.get(resource["name"], {})
+    by_holder = holdings.get(driver_name(resource["name"]), {})
+    ids = {device_name(id): id for kind, _ in stock.kinds() for id in stock.ids_of(kind)} if by_holder else {}
+    return {holder: dict.fromkeys(ids.get(name, name) for name in names) for holder, names in by_holder.items()}
+
+
+def _rows(resource: Json) -> tuple[Stock, dict[str, Json]]:
+    listed = resource["devices"]
+    devices = [Device(entry["id"], healthy=entry["healthy"], slots=entry["slots"]) for entry in listed]
+    stock = Stock({device.id: device for device in devices})
+    if resource["series"]:
+        series = Series(**resource["series"], like=devices[0])
+        stock = Stock(series)
+        if len(series) <= _LONGEST_SERIES_SPELT_OUT:
+            listed = [{**listed[0], "id": id} for id in series.ids()]
+        else:
+            listed = [{**listed[0], "id": f"{series[0].id}..{series[-1].id}", "slots": len(series)}]
+    return stock, {entry["id"]: {**entry, "holders": []} for entry in listed}

@@ -1,0 +1,61 @@
+"""Flags that several commands share."""
+
+import argparse
+import os
+
+from hardpoint import log_output
+from hardpoint.model.names import CDI_DIR, KUBELET_ROOT, PLUGIN_DIR, RUN_DIR
+
+
+def add_logging(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--log-level",
+        type=lambda text: {"warn": "warning"}.get(text.lower(), text.lower()),
+        choices=log_output.LEVELS,
+        default=argparse.SUPPRESS,
+        help="the least that is logged",
+    )
+    parser.add_argument("--log-format", choices=("text", "json"), default=argparse.SUPPRESS, help="default: text")
+
+
+def start_logging(options: argparse.Namespace, default_level: str = "info") -> None:
+    log_output.set_up(getattr(options, "log_level", default_level), getattr(options, "log_format", "text"))
+
+
+def add_serving(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--listen", metavar="HOST:PORT", help="serve /healthz, /readyz, /metrics (default: no port)")
+    parser.add_argument("--plugin-dir", metavar="DIR", help=f"default: $HARDPOINT_PLUGIN_DIR, else {PLUGIN_DIR}")
+    parser.add_argument("--kubelet-socket", metavar="PATH", help="default: kubelet.sock in the plugin folder")
+    add_kubelet_root(parser)
+    add_run_dir(parser)
+    parser.add_argument("--cdi-dir", metavar="DIR", help=f"for CDI specs (default: $HARDPOINT_CDI_DIR, else {CDI_DIR})")
+    add_host_root(parser)
+
+
+def add_run_dir(parser: argparse.ArgumentParser) -> None:
+    about = f"for links, state and the status socket (default: $HARDPOINT_RUN_DIR, else {RUN_DIR})"
+    parser.add_argument("--run-dir", metavar="DIR", help=about)
+
+
+def add_kubelet_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kubelet-root", metavar="DIR", help=f"default: $HARDPOINT_KUBELET_ROOT, else {KUBELET_ROOT}")
+
+
+def add_host_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--host-root",
+        metavar="DIR",
+        type=_folder,
+        default=os.environ.get("HARDPOINT_HOST_ROOT") or "/",
+        help="where the host's /dev and /sys are mounted (default: $HARDPOINT_HOST_ROOT, else /)",
+    )
+
+
+def _folder(path: str) -> str:
+    if not os.path.isdir(path):
+        raise argparse.ArgumentTypeError(f"{path} is not a folder")
+    return os.path.abspath(path)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="write the result as JSON")

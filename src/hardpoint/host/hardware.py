@@ -1,0 +1,62 @@
+"""What sysfs says of a device, as attributes and as names that outlast renumbering."""
+
+import re
+from collections import Counter
+
+from hardpoint.host.sysfs import SysDevice
+from hardpoint.sdk.device import Attribute
+
+USB_ATTRIBUTES = ("vendor", "product", "serial", "port", "manufacturer", "model")
+PCI_ATTRIBUTES = ("vendor", "device", "class", "address", "parent", "iommuGroup")
+ATTRIBUTES = tuple(dict.fromkeys(("subsystem", "driver", "sysPath", "pcieRoot", *USB_ATTRIBUTES, *PCI_ATTRIBUTES)))
+_INTERFACE = re.compile(r"[0-9]+-[0-9.]+:([0-9]+\.[0-9]+)")
+_SUPER_SPEED_ROOT_HUB = "0003"
+
+
+def attributes_of(device: SysDevice) -> dict[str, Attribute]:
+    driven = device.nearest(lambda above: above.link("driver") and above.subsystem != "serial-base")
+    top = device.lineage[-1].name
+    found = {
+        "subsystem": device.link("subsystem"),
+        "driver": device.link("driver") if device.is_pci or not driven else driven.link("driver"),
+        "sysPath": device.path,
+        "pcieRoot": top if top.startswith("pci") else None,
+    }
+    if usb := device.usb:
+        files = {
+            "vendor": "idVendor",
+            "product": "idProduct",
+            "serial": "serial",
+            "manufacturer": "manufacturer",
+            "model": "product",
+        }
+        found |= {name: usb.attribute(file) for name, file in files.items()} | {"port": usb_port(usb)}
+    elif pci := device.pci:
+        found |= {name: (pci.attribute(name) or "").removeprefix("0x") for name in ("vendor", "device", "class")}
+        found |= {"address": pci.name, "parent": pci.link("physfn"), "iommuGroup": pci.link("iommu_group")}
+    return {name: value for name, value in found.items() if value}
+
+
+def usb_port(device: SysDevice) -> str:
+    """The physical socket: the controller, and the ports that lead there. Bus numbers depend on the boot."""
+    hub = device.nearest(lambda above: re.fullmatch("usb[0-9]+", above.name))
+    if hub is None or len(hub.lineage) < 2:
+        return device.name
+    route = device.name.partition("-")[2]
+    if hub.attribute("idProduct") == _SUPER_SPEED_ROOT_HUB:
+        # A USB 3 socket is a port on each of two buses. It goes by its USB 2 name where the kernel pairs them.
+        peer = re.fullmatch(r"(?:usb[0-9]+|[0-9]+-([0-9.]+))-port([0-9]+)", device.link("port/peer") or "")
+        route = ".".join(filter(None, peer.groups())) if peer else f"{route}-ss"
+    return f"{hub.lineage[1].name}-{route}"
+
+
+def roles(devices: list[SysDevice]) -> dict[SysDevice, str]:
+    """A name for each of one device's nodes, free of the numbers that the kernel hands out as devices come."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for device in devices:
+        interface = next((match[1] for above in device.lineage if (match := _INTERFACE.fullmatch(above.name))), None)
+        role = "-".join(filter(None, (re.sub("^(sd)[a-z]+|[0-9]+", r"\1", device.name, count=1), interface))) or "node"
+        named[device] = f"{role}-{seen[role]}" if seen[role] else role
+        seen[role] += 1
+    return named

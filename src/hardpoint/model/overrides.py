@@ -1,0 +1,85 @@
+"""The config's keys that alter every device of a resource."""
+
+import posixpath
+from dataclasses import replace
+
+from msgspec import Struct
+
+from hardpoint.model.template import Template
+from hardpoint.sdk.device import Attribute, Device
+from hardpoint.sdk.edits import DeviceNode, Edits, Mount
+from hardpoint.sdk.errors import Error
+
+
+class MountTemplate(Struct, frozen=True):
+    host_path: Template
+    container_path: Template
+    read_only: bool
+
+
+def values_of(device: Device) -> dict[str, Attribute]:
+    """What placeholders can name."""
+    values = {**device.attributes, "id": device.id}
+    if "path" not in values and device.edits.nodes:
+        values["path"] = device.edits.nodes[0].host_path
+    if "path" in values:
+        values.setdefault("name", posixpath.basename(str(values["path"])))
+    return values
+
+
+class Shape(Struct, frozen=True):
+    slots: int | None = None
+    container_path: Template | None = None
+    permissions: str | None = None
+    env: tuple[tuple[str, Template], ...] = ()
+    annotations: tuple[tuple[str, Template], ...] = ()
+    mounts: tuple[MountTemplate, ...] = ()
+
+    def words(self) -> set[str]:
+        templates = [template for _, template in self.env + self.annotations]
+        templates += [path for mount in self.mounts for path in (mount.host_path, mount.container_path)]
+        templates += [self.container_path] if self.container_path else []
+        return {word for template in templates for word in template.words}
+
+    def apply(self, device: Device) -> Device:
+        """A device that the config's placeholders do not fit is listed as Unhealthy, with the reason."""
+        slots = self.slots or device.slots
+        try:
+            return replace(device, slots=slots, edits=self._edits(device))
+        except Error as error:
+            return replace(device, slots=slots, healthy=False, reason=device.reason or str(error))
+
+    def _edits(self, device: Device) -> Edits:
+        own = device.edits
+        if not (self.container_path or self.permissions or self.env or self.annotations or self.mounts):
+            return own
+        values = values_of(device)
+        mounts = [
+            Mount(
+                mount.host_path.fill(values, as_path=True),
+                container_path=mount.container_path.fill(values, as_path=True),
+                read_only=mount.read_only,
+            )
+            for mount in self.mounts
+        ]
+        return Edits(
+            nodes=[self._node(node, values) for node in own.nodes],
+            mounts=[*own.mounts, *mounts],
+            env={**own.env, **{name: value.fill(values) for name, value in self.env}},
+            annotations={**own.annotations, **{key: value.fill(values) for key, value in self.annotations}},
+            cdi_devices=own.cdi_devices,
+        )
+
+    def _node(self, node: DeviceNode, values: dict[str, Attribute]) -> DeviceNode:
+        path = node.container_path
+        if self.container_path:
+            folder = str(values.get("path", ""))
+            in_folder = bool(folder) and node.host_path.startswith(folder + "/")
+            name = posixpath.basename(node.host_path)
+            own = values if in_folder else {**values, "path": node.host_path, "name": name}
+            path = self.container_path.fill(own, as_path=True)
+            if in_folder:
+                path = path.rstrip("/") + node.host_path.removeprefix(folder)
+            elif path.endswith("/"):
+                path += name
+        return replace(node, container_path=path, permissions=self.permissions or node.permissions)

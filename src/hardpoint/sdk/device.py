@@ -1,0 +1,78 @@
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from hardpoint.sdk import values
+from hardpoint.sdk.edits import NO_EDITS, Edits
+from hardpoint.sdk.errors import UsageError
+
+MAX_ID_LENGTH = 63
+Attribute = str | int | float | bool
+_set = object.__setattr__
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Device:
+    """One device, as of now.
+
+    The kubelet stores `id`, so keep it the same across restarts and replugs. `slots` containers
+    can hold the device at once. `reason` says why it is not healthy.
+    """
+
+    id: str
+    edits: Edits
+    healthy: bool
+    reason: str
+    numa_nodes: tuple[int, ...]
+    attributes: Mapping[str, Attribute]
+    slots: int
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        edits: Edits | None = None,
+        healthy: bool = True,
+        reason: str | None = "",
+        numa_nodes: Iterable[int] | None = (),
+        attributes: Mapping[str, Attribute] | None = None,
+        slots: int = 1,
+    ) -> None:
+        _set(self, "id", check_id(id))
+        if edits is not None and not isinstance(edits, Edits):
+            raise UsageError(f"device {id!r}: edits must be an Edits, not {type(edits).__name__}")
+        if isinstance(healthy, str):
+            raise UsageError(f"device {id!r}: healthy must be True or False, not the text {healthy!r}")
+        if not isinstance(slots, int) or isinstance(slots, bool) or slots < 1:
+            raise UsageError(f"device {id!r}: slots must be a whole number of at least 1, not {slots!r}")
+        _set(self, "edits", edits or NO_EDITS)
+        _set(self, "healthy", bool(healthy))
+        _set(self, "reason", str(reason) if reason else "")
+        _set(self, "numa_nodes", () if numa_nodes in (None, ()) else _numa_nodes(id, numa_nodes))
+        _set(self, "attributes", _attributes(id, attributes) if attributes else values.EMPTY)
+        _set(self, "slots", slots)
+
+
+def check_id(id: object) -> str:
+    id = values.text(id, "a device ID")
+    if len(id) > MAX_ID_LENGTH:
+        raise UsageError(
+            f"device ID {id!r:.100} has {len(id)} characters; shorten it to at most {MAX_ID_LENGTH}, or use a hash"
+        )
+    if not id or not id.isprintable():
+        raise UsageError(f"a device ID cannot be empty or hold control characters, as {id!r} does")
+    return id
+
+
+def _numa_nodes(id: str, given: object) -> tuple[int, ...]:
+    nodes = values.tuple_of(given, int, f"device {id!r}: numa_nodes")
+    if any(abs(node) >= 2**63 for node in nodes):
+        raise UsageError(f"device {id!r}: numa_nodes must fit 64 bits, not {nodes!r}")
+    return tuple(map(int, nodes))
+
+
+def _attributes(id: str, given: object) -> Mapping[str, Attribute]:
+    attributes = values.frozen_dict(given, f"device {id!r}: attributes")
+    for key, value in attributes.items():
+        if not isinstance(value, str | int | float):
+            raise UsageError(f"device {id!r}: attribute {key!r} must be text, a number or a bool, not {value!r:.80}")
+    return attributes

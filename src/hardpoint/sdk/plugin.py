@@ -1,0 +1,91 @@
+"""What an author writes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits
+
+T = TypeVar("T")
+MaybeAwaitable: TypeAlias = T | Awaitable[T]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One container's devices: `devices` in the kubelet's order, each once, and the slots' `ids` as asked."""
+
+    devices: tuple[Device, ...]
+    ids: tuple[str, ...]
+    resource: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Pick `size` IDs of `available`, with all of `must_include`. `devices` gives each ID's device."""
+
+    available: tuple[str, ...]
+    must_include: tuple[str, ...]
+    size: int
+    devices: Mapping[str, Device]
+
+
+class Plugin:
+    """The devices of one resource. Only `discover` is required.
+
+    Any hook but `watch` can be a plain `def`. Those run one at a time on the plugin's own thread,
+    so they may block. An `async def` hook shares the event loop and must not block.
+    """
+
+    linger: float = 300
+    """Seconds for which a vanished device stays listed as Unhealthy; 0 drops it at once."""
+
+    hook_timeout: float = 10
+    """Seconds after which a hook is cut off. `on_prepare` has 29, just under the kubelet's 30."""
+
+    def discover(self) -> MaybeAwaitable[Iterable[Device]]:
+        """Return all devices, now. After a failure the last list stays, Unhealthy once failures last a minute."""
+        raise NotImplementedError
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """Run for the plugin's life, and call `changed()`, from any thread, to have `discover` called."""
+        loop = asyncio.get_running_loop()
+        while True:
+            await asyncio.sleep(10 - loop.time() % 10)  # On the same tick as other plugins: one wake-up.
+            changed()
+
+    def on_start(self) -> MaybeAwaitable[None]:
+        """Open what the other hooks need. Retried until it succeeds, before any other hook."""
+        return None
+
+    def on_stop(self) -> MaybeAwaitable[None]:
+        """Close what `on_start` opened."""
+        return None
+
+    def on_register(self) -> MaybeAwaitable[None]:
+        """Hold back the registration with each new kubelet until this returns. It has no deadline."""
+        return None
+
+    def on_allocate(self, request: Request) -> MaybeAwaitable[Edits | None]:
+        """Return more edits, which win over the devices' own.
+
+        An error fails the pod for good. The answer is replayed at every restart of the container,
+        and a device can be allocated again with no release in between.
+        """
+        return None
+
+    def on_prepare(self, request: Request) -> MaybeAwaitable[None]:
+        """Make devices ready before each start of a container. An error fails only that start."""
+        return None
+
+    def on_release(self, request: Request) -> MaybeAwaitable[None]:
+        """Clean devices up after their last pod. Only DRA reports this, and it may do so twice.
+
+        After an error the pod stays Terminating, its devices stay taken, and the call is retried.
+        """
+        return None
+
+    def on_prefer(self, choice: Choice) -> MaybeAwaitable[Iterable[str | Device] | None]:
+        """Return the best IDs. A short answer is filled up, and an error never fails the pod."""
+        return None

@@ -1,1 +1,0 @@
-"""Logging, retries and task ownership, for every layer."""

@@ -1,0 +1,37 @@
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.errors import UsageError
+from hardpoint.testing.background import Background
+from hardpoint.testing.conformance.report import Report
+from hardpoint.testing.conformance.suite import DEFAULT_TIMEOUT, Check
+
+
+def check(
+    command: Sequence[StrPath],
+    *,
+    plugin_dir: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    strict: bool = False,
+    only: Iterable[str] = (),
+    skip: Iterable[str] = (),
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Report:
+    """Run `hardpoint check` on a command. `env` is added to its environment."""
+    if isinstance(command, str):
+        raise UsageError(f"give the command as a list of arguments, as in {command.split()}")
+    job = Check(
+        [os.fspath(argument) for argument in command],
+        plugin_dir=os.fspath(plugin_dir) if plugin_dir else None,
+        env=env or {},
+        strict=strict,
+        only=[only] if isinstance(only, str) else list(only),
+        skip=[skip] if isinstance(skip, str) else list(skip),
+        timeout=timeout,
+    )
+    background = Background()
+    try:
+        return background.run(job.run(), None)
+    finally:
+        background.close()

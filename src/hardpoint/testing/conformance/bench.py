@@ -1,0 +1,105 @@
+"""A kubelet, a plugin and their neighbours, with the moves that the steps of a check make."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable, Mapping, Sequence
+
+from hardpoint.host import sockets
+from hardpoint.testing.conformance.observer import Observer
+from hardpoint.testing.conformance.sandbox import Sandbox
+from hardpoint.testing.conformance.subject import Subject
+from hardpoint.testing.conformance.verdicts import Verdicts
+from hardpoint.testing.kubelet import checkpoint
+from hardpoint.testing.kubelet.node import Node
+
+_AFTER_A_FAILED_DIAL = 3.0  # The kubelet dials a deleted socket for 10 s, and a plugin can only try again then.
+_NEIGHBOUR = "another-plugin.sock"
+
+
+class Bench:
+    def __init__(
+        self, box: Sandbox, command: Sequence[str], env: Mapping[str, str], timeout: float, strict: bool
+    ) -> None:
+        self.timeout = timeout
+        self.folder = box.places.plugin_dir
+        self.loop = asyncio.get_running_loop()
+        self.node = Node(box.places)
+        self.subject = Subject([*box.launcher, *command], {**os.environ, **box.env, **env}, self.node.changed.notify)
+        self.verdicts = Verdicts(strict=strict, output=self.subject.output)
+        self.observer = Observer(self.verdicts, self.folder)
+        self.node.listeners.append(self.observer.note)
+        self.resources: list[str] = []
+        """Those that were served at the start, and so can be tried; later ones join between steps."""
+        self.called: set[str] = set()
+        self.start_time = 0.0
+        self.recovery_time: float | None = None
+        self._neighbour: socket.socket | None = None
+        self._not_the_plugins: dict[str, object] = {}
+        self._there_before = set(os.listdir(self.folder)) if os.path.isdir(self.folder) else set()
+
+    async def start_kubelet(self) -> None:
+        await self.node.start()
+        self.node.manager.save()
+        self._neighbour = sockets.listen(f"{self.folder}/{_NEIGHBOUR}")
+        paths = (self.node.places.kubelet_socket, f"{self.folder}/{_NEIGHBOUR}")
+        self._not_the_plugins = {path: sockets.identity(path) for path in paths}
+
+    async def stop_kubelet(self) -> None:
+        if self.node.running:
+            self.inspect_folder()
+            await self.node.stop()
+        if self._neighbour:
+            self._neighbour.close()
+
+    def inspect_folder(self) -> None:
+        if not (self.observer.attempts or self.observer.resources) and sockets.is_socket(
+            self.node.places.kubelet_socket
+        ):
+            return  # A plugin that never came has not shown that it behaves.
+        harmed = [path for path, identity in self._not_the_plugins.items() if sockets.identity(path) != identity]
+        harmed += [path for path in [f"{self.folder}/{checkpoint.NAME}"] if not os.path.exists(path)]
+        self.verdicts.judge(
+            "spares-others", f"it removed {', '.join(map(os.path.basename, harmed))}" if harmed else None
+        )
+        names = set(os.listdir(self.folder)) - self._there_before if os.path.isdir(self.folder) else set()
+        files = sorted(name for name in names - {checkpoint.NAME} if os.path.isfile(f"{self.folder}/{name}"))
+        self.verdicts.judge("no-state-in-folder", f"it wrote {', '.join(files[:5])}" if files else None)
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        return await self.node.changed.until(condition, self.timeout if timeout is None else timeout)
+
+    def missing(self) -> list[str]:
+        return [name for name in self.resources if not self.node.is_serving(name)]
+
+    async def recovery(self) -> float | None:
+        """Seconds until every resource is listed again, or None if one is not."""
+        began = self.loop.time()
+        if not await self.until(lambda: not self.missing()) and self.observer.pending:
+            await self.until(lambda: not self.missing(), _AFTER_A_FAILED_DIAL)
+        return None if self.missing() else self.loop.time() - began
+
+    async def kill_plugin(self) -> None:
+        await self.subject.kill()
+        await self.until(lambda: not any(self.observer.open_streams.values()), 1)
+
+    async def revive(self) -> bool:
+        """Start afresh if the last step left the plugin unregistered."""
+        if self.missing():
+            await self.kill_plugin()
+            await self.stop_kubelet()
+            await self.start_kubelet()
+            self.subject.start()
+        back = await self.recovery() is not None
+        if not back:
+            self.verdicts.judge(
+                "stale-socket", f"{', '.join(self.missing())} was not back after SIGKILL and a new start"
+            )
+        self.resources += [
+            name for name in self.observer.resources if name not in self.resources and self.node.is_serving(name)
+        ]
+        return back
+
+    def ids(self, resource: str, *, healthy_only: bool = False) -> list[str]:
+        devices = self.node.manager.accounts.devices[resource]
+        return [*devices.healthy, *(() if healthy_only else devices.unhealthy)]

@@ -1,0 +1,117 @@
+"""The rules that are judged by watching: every registration and every list, for the whole check."""
+
+import os
+from collections import Counter
+
+from hardpoint.host import sockets
+from hardpoint.model.names import MAX_ID_LENGTH, resource_name_fault
+from hardpoint.testing.conformance.verdicts import Verdicts
+from hardpoint.testing.kubelet.events import Event
+from hardpoint.testing.kubelet.plugin_client import Endpoint
+from hardpoint.wire import deviceplugin as api
+from hardpoint.wire.generated import deviceplugin_pb2 as pb
+
+LIST_RULES = ("ids-unique", "ids-short", "health-values", "numa-nodes")
+
+
+class Observer:
+    def __init__(self, verdicts: Verdicts, folder: str) -> None:
+        self._verdicts = verdicts
+        self._folder = folder
+        self._last_lists: dict[str, pb.ListAndWatchResponse] = {}
+        self.resources: dict[str, None] = {}
+        """Those that a kubelet has accepted."""
+        self.pending: set[str] = set()
+        self.open_streams: dict[str, set[Endpoint]] = {}
+        self.socket_names: dict[str, Counter[str]] = {}
+        self.ends: list[Event] = []
+        self.attempts = 0
+
+    def note(self, event: Event) -> None:
+        subject = event.subject
+        if event.kind == "registering" and isinstance(subject, pb.RegisterRequest):
+            self._registering(subject)
+        elif event.kind == "refused":
+            self.pending.discard(event.resource)
+            if "device plugin options" in event.text:
+                self._verdicts.judge("options", str(event))
+            elif "failed to dial" in event.text and self._is_first(event.resource):
+                self._verdicts.judge("serves-first", str(event))
+        elif event.kind == "registered" and isinstance(subject, Endpoint):
+            self._registered(subject)
+        elif event.kind == "list" and isinstance(subject, pb.ListAndWatchResponse):
+            self._listed(event.resource, subject)
+        elif event.kind == "ended" and isinstance(subject, Endpoint):
+            self.open_streams.get(event.resource, set()).discard(subject)
+            if "larger than max" in event.text:
+                self._verdicts.judge("list-size", str(event))
+            else:
+                self.ends = [*self.ends[-100:], event]
+        elif event.kind == "stopped":
+            self.open_streams.clear()
+            self.pending.clear()
+
+    def _is_first(self, name: str) -> bool:
+        """Later on, a socket can be missing because a starting kubelet has deleted it."""
+        return name not in self.resources and not self._verdicts.is_broken("endpoint-name")
+
+    def _registering(self, request: pb.RegisterRequest) -> None:
+        name, judge = request.resource_name, self._verdicts.judge
+        self.attempts += 1
+        self.pending.add(name)
+        judge("registers", None)
+        wrong_version = request.version != api.VERSION and f"the version is {request.version!r}"
+        fault = wrong_version or resource_name_fault(name)
+        judge("registration-valid", fault and f"{name!r:.100}: {fault}")
+        bare = request.endpoint and "/" not in request.endpoint and "\0" not in request.endpoint
+        judge("endpoint-name", None if bare else f"{name}: the endpoint is {request.endpoint!r}")
+        if self._is_first(name) and sockets.is_dead(os.path.join(self._folder, request.endpoint)):
+            judge("serves-first", f"{name}: nothing listened on {request.endpoint} when Register arrived")
+
+    def _registered(self, endpoint: Endpoint) -> None:
+        name, request = endpoint.resource, endpoint.request
+        self.pending.discard(name)
+        self.resources[name] = None
+        self.open_streams.setdefault(name, set()).add(endpoint)
+        self._last_lists.pop(name, None)
+        for rule in ("registers", "registration-valid", "serves-first", "options"):
+            self._verdicts.judge(rule, None)
+        if request:
+            self.socket_names.setdefault(name, Counter())[request.endpoint] += 1
+            differ = request.HasField("options") and request.options != endpoint.options
+            seen = f"{name}: Register has {_options(request.options)}; the call answers {_options(endpoint.options)}"
+            self._verdicts.judge("options-agree", seen if differ else None)
+
+    def _listed(self, name: str, message: pb.ListAndWatchResponse) -> None:
+        judge = self._verdicts.judge
+        unchanged = self._last_lists.get(name) == message
+        self._last_lists[name] = message
+        judge("list-size", None)
+        judge("lists-on-change", f"{name}: the same list came twice in a row on one stream" if unchanged else None)
+        devices = message.devices
+        if unchanged or not devices:
+            return
+        id, times = Counter(device.ID for device in devices).most_common(1)[0]
+        judge("ids-unique", f"{name}: the ID {id!r:.80} is listed {times} times" if times > 1 else None)
+        odd = (
+            f"{name}: the ID {d.ID!r:.100} has {len(d.ID)} characters"
+            for d in devices
+            if not 0 < len(d.ID) <= MAX_ID_LENGTH
+        )
+        judge("ids-short", next(odd, None))
+        odd = (
+            f"{name}: {d.ID!r:.80} has the health {d.health!r:.40}"
+            for d in devices
+            if d.health not in (api.HEALTHY, api.UNHEALTHY)
+        )
+        judge("health-values", next(odd, None))
+        odd = (f"{name}: {d.ID!r:.80} is on NUMA node {n.ID}" for d in devices for n in d.topology.nodes if n.ID < 0)
+        placed = sum(bool(device.topology.nodes) for device in devices)
+        mixed = (
+            f"{name}: only {placed} of {len(devices)} devices have a NUMA node" if 0 < placed < len(devices) else None
+        )
+        judge("numa-nodes", next(odd, mixed))
+
+
+def _options(options: pb.DevicePluginOptions) -> str:
+    return " and ".join(field.name for field, _ in options.ListFields()) or "no option"

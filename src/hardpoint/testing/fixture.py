@@ -1,0 +1,255 @@
+"""The embedded kubelet, for tests."""
+
+import asyncio
+import itertools
+import os
+import shutil
+from collections import deque
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar, get_args
+
+from msgspec.structs import replace
+
+from hardpoint.config.load import load
+from hardpoint.daemon.daemon import Daemon
+from hardpoint.daemon.manager import resources_of
+from hardpoint.daemon.settings import Settings
+from hardpoint.host.sockets import short_temporary_folder
+from hardpoint.inventory.resource import Resource
+from hardpoint.log import log
+from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.errors import Error, UsageError
+from hardpoint.sdk.plugin import Plugin
+from hardpoint.testing.background import Background
+from hardpoint.testing.kubelet.admission import Machine
+from hardpoint.testing.kubelet.events import Event
+from hardpoint.testing.kubelet.manifests import Manifests
+from hardpoint.testing.kubelet.node import Node, Places
+from hardpoint.testing.kubelet.pods import Container, Pod, PodSpec
+from hardpoint.testing.kubelet.topology import Policy, Scope
+
+T = TypeVar("T")
+_HOOK_PATIENCE = 40.0  # Longer than any deadline that the kubelet or the SDK sets.
+
+
+class WaitTimeoutError(Error, TimeoutError):
+    pass
+
+
+class Kubelet:
+    """A kubelet's device manager on real sockets. Use it in `with`, or as the pytest fixture `kubelet`.
+
+    It runs on a thread of its own, so its methods are plain calls in plain and async tests alike.
+    """
+
+    def __init__(
+        self,
+        plugin_dir: StrPath | None = None,
+        *,
+        topology_policy: Policy = "none",
+        topology_scope: Scope = "container",
+        numa_nodes: Sequence[int] | None = None,
+        timeout: float = 10,
+    ) -> None:
+        if topology_policy not in get_args(Policy) or topology_scope not in get_args(Scope):
+            raise UsageError(f"the policy must be one of {get_args(Policy)}, and the scope one of {get_args(Scope)}")
+        self._given_dir = plugin_dir
+        self._machine = Machine(topology_policy, topology_scope, numa_nodes)
+        self._timeout = timeout
+        self._events: deque[Event] = deque(maxlen=8)
+        self._numbers = itertools.count()
+        self._background: Background | None = None
+
+    def __enter__(self) -> Self:
+        self._root = short_temporary_folder()
+        usual = Places.under(self._root)
+        folder = os.path.abspath(self._given_dir) if self._given_dir else usual.plugin_dir
+        self._node = Node(Places(folder, usual.pod_resources_socket, usual.registry_dir), self._machine)
+        self._settings = Settings.resolve(plugin_dir=folder, run_dir=f"{self._root}/run", cdi_dir=f"{self._root}/cdi")
+        self._node.listeners.append(self._note)
+        self._daemon: Daemon | None = None
+        self._background = Background()
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self._daemon:
+                self._run(self._daemon.__aexit__(), "the plugins to stop")
+            self._run(self._node.stop(tidy=True), "the kubelet to stop")
+        finally:
+            self._running().close()
+            self._background = None
+            shutil.rmtree(self._root, ignore_errors=True)
+
+    @property
+    def plugin_dir(self) -> Path:
+        """Where `kubelet.sock` and the checkpoint are. Point a plugin in any language here."""
+        return Path(self._node.places.plugin_dir)
+
+    @property
+    def registry_dir(self) -> Path:
+        return Path(self._root, "plugins_registry")
+
+    @property
+    def pod_resources_socket(self) -> Path:
+        return Path(self._node.places.pod_resources_socket)
+
+    @property
+    def capacity(self) -> dict[str, int]:
+        return self._call(self._node.capacity)
+
+    @property
+    def allocatable(self) -> dict[str, int]:
+        return self._call(self._node.allocatable)
+
+    def serve(self, plugins: Mapping[str, Plugin] | StrPath) -> None:
+        """Serve plugins by resource name, or a config file, and wait for their first lists."""
+        resources = (
+            load(os.fspath(plugins), self._settings.places)
+            if isinstance(plugins, str | os.PathLike)
+            else resources_of(plugins)
+        )
+        self._run(self._serve(resources), "the plugins to start")
+        for resource in resources if self._node.running else ():
+            self.wait_for(resource.name)
+
+    def unserve(self, resource: str) -> None:
+        """Stop a plugin that `serve` started, and wait until the kubelet has noticed."""
+        if self._daemon is None or resource not in self._daemon.served:
+            raise UsageError(f"{resource} was not started by serve()")
+        self._run(self._daemon.remove(resource), f"{resource} to stop")
+        self._until(lambda: not self._node.is_serving(resource), f"{resource} to leave", self._timeout)
+
+    def wait_for(
+        self,
+        resource: str,
+        *,
+        healthy: int | Collection[str] | None = None,
+        unhealthy: int | Collection[str] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, bool]:
+        """Wait for a connected plugin's list, with these IDs or counts if given. Returns each ID's health."""
+        result: dict[str, bool] = {}
+
+        def arrived() -> bool:
+            if not self._node.is_serving(resource):
+                return False
+            devices = self._node.manager.accounts.devices[resource]
+            if not (_matches(devices.healthy, healthy) and _matches(devices.unhealthy, unhealthy)):
+                return False
+            result.update(dict.fromkeys(devices.unhealthy, False) | dict.fromkeys(devices.healthy, True))
+            return True
+
+        wanted = [
+            f"{key}={value!r:.200}"
+            for key, value in (("healthy", healthy), ("unhealthy", unhealthy))
+            if value is not None
+        ]
+        self._until(
+            arrived, " ".join([f"a list of {resource}", *wanted]), self._timeout if timeout is None else timeout
+        )
+        return result
+
+    def admit(self, pod: Mapping[str, Any] | str) -> Pod:
+        """Admit a pod and start its containers, or raise PodError.
+
+        Takes one container's limits, as in `{"lab.example/radio": 1}`, or a manifest as a dict or as YAML.
+        """
+        spec = self._spec(pod)
+        return self._run(self._node.admit(spec), f"the pod {spec.name} to be admitted")
+
+    def delete(self, pod: Pod) -> None:
+        """Free a pod's devices."""
+        self._call(lambda: self._node.delete(pod.namespace, pod.name))
+
+    def restart_container(self, pod: Pod, name: str | None = None) -> Container:
+        """Call PreStartContainer again, and replay the stored answer."""
+        job = self._node.restart_container(pod.namespace, pod.name, name or pod.container.name)
+        return self._run(job, "the container to start")
+
+    def start(self, *, reboot: bool = False) -> None:
+        """Load the checkpoint, delete the plugins' sockets, listen, and admit existing pods anew."""
+        self._run(self._node.start(), "the kubelet to start")
+        self._run(self._node.readmit(reboot=reboot), "pods to be admitted again")
+
+    def stop(self) -> None:
+        self._run(self._node.stop(), "the kubelet to stop")
+
+    def restart(self, *, reboot: bool = False) -> None:
+        """With `reboot`, no container is running when the kubelet comes back."""
+        self.stop()
+        self.start(reboot=reboot)
+
+    def disconnect(self, resource: str) -> None:
+        """End a plugin's stream, as a real kubelet does when the plugin's predecessor exits."""
+        self._call(lambda: self._node.manager.disconnect(resource))
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock of the kubelet, and of the plugins that `serve` started."""
+        if not seconds >= 0:
+            raise UsageError(f"the clock only moves forward, not by {seconds!r} s")
+        self._run(self._running().advance(seconds), "the clock to move")
+
+    async def _serve(self, resources: list[Resource]) -> None:
+        if self._daemon is None:
+            self._daemon = await Daemon(self._settings).__aenter__()
+        for resource in resources:
+            self._daemon.add(replace(resource, api="devicePlugin"))  # A test must never reach a cluster.
+
+    def _spec(self, pod: Mapping[str, Any] | str) -> PodSpec:
+        manifests = Manifests()
+        if isinstance(pod, str):
+            manifests.add_text(pod, "the manifest")
+        else:
+            if "kind" not in pod and "spec" not in pod:
+                pod = {"spec": {"containers": [{"name": "main", "resources": {"limits": dict(pod)}}]}}
+            manifests.add_object({"kind": "Pod", "metadata": {"name": f"pod-{next(self._numbers)}"}, **pod})
+        if len(manifests.pods) != 1:
+            raise UsageError(f"admit() takes a manifest of one pod, and this one has {len(manifests.pods)}")
+        return manifests.pods[0]
+
+    def _note(self, event: Event) -> None:
+        self._events.append(event)
+        if event.kind == "warning":
+            log.warning("%s", event)
+
+    def _until(self, condition: Callable[[], bool], what: str, timeout: float) -> None:
+        self._run(self._node.changed.until(condition), what, timeout)
+
+    def _call(self, function: Callable[[], T]) -> T:
+        return self._running().call(function, _HOOK_PATIENCE)
+
+    def _run(self, job: Coroutine[Any, Any, T], what: str, timeout: float | None = None) -> T:
+        timeout = max(self._timeout, _HOOK_PATIENCE) if timeout is None else timeout
+        try:
+            return self._running().run(job, timeout)
+        except TimeoutError:
+            raise WaitTimeoutError(f"waited {timeout:g} s for {what}. Instead:\n{self._seen()}") from None
+
+    def _running(self) -> Background:
+        if self._background is None:
+            raise UsageError("use the Kubelet inside `with`")
+        return self._background
+
+    def _seen(self) -> str:
+        lines = [f"event: {event}" for event in list(self._events)]
+        for name, devices in list(self._node.manager.accounts.devices.items()) if self._node.running else ():
+            lines.append(
+                f"{name} has healthy {list(devices.healthy)[:20]} and unhealthy {list(devices.unhealthy)[:20]}"
+            )
+        lines += [f"{name}: {problem}" for name, problem in (self._daemon.problems() if self._daemon else {}).items()]
+        if asyncio._get_running_loop():
+            lines.append("this call blocks the test's loop; if the plugin runs there, use asyncio.to_thread for it")
+        return "\n".join(f"  {line}" for line in lines)
+
+
+def _matches(ids: Collection[str], wanted: int | Collection[str] | None) -> bool:
+    if wanted is None or isinstance(wanted, int):
+        return wanted in (None, len(ids))
+    return set(ids) == ({wanted} if isinstance(wanted, str) else set(wanted))

@@ -1,0 +1,69 @@
+"""Which devices exist, and which containers hold them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from hardpoint.testing.kubelet.checkpoint import Record
+from hardpoint.wire.deviceplugin import HEALTHY
+from hardpoint.wire.generated import deviceplugin_pb2 as pb
+
+
+@dataclass
+class DeviceList:
+    """A resource's last list. The dicts are sets that keep the plugin's order."""
+
+    healthy: dict[str, None] = field(default_factory=dict)
+    unhealthy: dict[str, None] = field(default_factory=dict)
+    topology: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """Only the devices that report one."""
+
+    @classmethod
+    def of(cls, message: pb.ListAndWatchResponse) -> "DeviceList":
+        devices = cls()
+        for device in message.devices:
+            id = device.ID
+            (devices.healthy if device.health == HEALTHY else devices.unhealthy)[id] = None
+            if device.HasField("topology"):
+                devices.topology[id] = tuple(node.ID for node in device.topology.nodes)
+        return devices
+
+    def mark_unhealthy(self) -> None:
+        self.unhealthy |= self.healthy
+        self.healthy = {}
+
+
+class Accounts:
+    def __init__(self, records: Iterable[Record] = (), resources: Iterable[str] = ()) -> None:
+        self.devices = {name: DeviceList() for name in resources}
+        self.in_use: dict[str, set[str]] = {}
+        self._records: dict[str, dict[tuple[str, str], Record]] = {}
+        for record in records:
+            self.add(record)
+
+    def manages(self, resource: str) -> bool:
+        return resource in self.devices or resource in self.in_use
+
+    def free(self, resource: str) -> list[str]:
+        taken = self.in_use.get(resource, ())
+        return [id for id in self.devices.get(resource, DeviceList()).healthy if id not in taken]
+
+    def add(self, record: Record) -> None:
+        self._records.setdefault(record.pod_uid, {})[record.container, record.resource] = record
+        self.in_use.setdefault(record.resource, set()).update(record.ids)
+
+    def record(self, pod_uid: str, container: str, resource: str) -> Record | None:
+        return self._records.get(pod_uid, {}).get((container, resource))
+
+    def records(self, pod_uid: str | None = None) -> Iterator[Record]:
+        for pod in self._records.values() if pod_uid is None else [self._records.get(pod_uid, {})]:
+            yield from pod.values()
+
+    def keep_only(self, pod_uids: set[str]) -> bool:
+        """Free the devices of all other pods. True if there were any."""
+        if self._records.keys() <= pod_uids:
+            return False
+        kept = [record for record in self.records() if record.pod_uid in pod_uids]
+        self._records, self.in_use = {}, {}
+        for record in kept:
+            self.add(record)
+        return True

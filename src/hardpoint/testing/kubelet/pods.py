@@ -1,0 +1,97 @@
+"""Pods as the device manager sees them, and what they get."""
+
+import enum
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hardpoint.sdk.errors import Error, UsageError
+
+
+class Role(enum.StrEnum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    APP = "app"
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    name: str
+    limits: Mapping[str, int]
+    role: Role = Role.APP
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PodSpec:
+    name: str
+    containers: tuple[ContainerSpec, ...]
+    """Init containers and sidecars first, in their order."""
+    uid: str
+    namespace: str = "default"
+    bound: bool = False
+    """It names its node, so no scheduler stands between it and the kubelet."""
+
+    def effective_limits(self) -> Counter[str]:
+        """The most that the pod needs at any one time."""
+        running: Counter[str] = Counter()
+        peak: Counter[str] = Counter()
+        for container in self.containers:
+            now = running + Counter(container.limits)
+            peak |= now
+            if container.role is not Role.INIT:
+                running = now
+        return peak
+
+
+class GivenNode(NamedTuple):
+    host_path: str
+    container_path: str
+    permissions: str
+
+
+class GivenMount(NamedTuple):
+    host_path: str
+    container_path: str
+    read_only: bool
+
+
+@dataclass
+class Container:
+    """What a container was started with. `ids` has its device IDs by resource."""
+
+    name: str
+    pod_name: str
+    ids: dict[str, list[str]] = field(default_factory=dict)
+    nodes: list[GivenNode] = field(default_factory=list)
+    mounts: list[GivenMount] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    cdi_devices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Pod:
+    """An admitted pod. A kubelet restart that kills it sets `failure`."""
+
+    name: str
+    namespace: str
+    containers: dict[str, Container] = field(default_factory=dict)
+    failure: "PodError | None" = None
+
+    @property
+    def container(self) -> Container:
+        """The only container."""
+        if len(self.containers) != 1:
+            raise UsageError(f"pod {self.name} has the containers {list(self.containers)}; pick one from `containers`")
+        return next(iter(self.containers.values()))
+
+
+class PodError(Error):
+    """A pod is refused or cannot start. `reason` and `message` are as in its status."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(f"{reason}: {message}")
+        self.reason = reason
+        self.message = message

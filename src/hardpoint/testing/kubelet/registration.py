@@ -1,0 +1,101 @@
+"""The two ways in which a plugin makes itself known."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+
+from hardpoint.host import sockets
+from hardpoint.host.walk import Walk
+from hardpoint.host.watch import Watcher
+from hardpoint.model.names import resource_name_fault
+from hardpoint.sdk.errors import Error
+from hardpoint.testing.kubelet.events import Event, Report
+from hardpoint.testing.kubelet.manager import DeviceManager
+from hardpoint.wire import deviceplugin as api
+from hardpoint.wire import registry
+from hardpoint.wire.client import Client
+from hardpoint.wire.generated import deviceplugin_pb2 as pb
+from hardpoint.wire.generated import registry_pb2
+from hardpoint.wire.rpc import RpcError, Status
+
+_VISIBLE = re.compile(r"[^.].*")
+_REGISTRY_RETRY = 0.5
+
+
+class Registrar:
+    def __init__(self, manager: DeviceManager, folder: str, report: Report, root_for_plugins: str | None) -> None:
+        self._root_for_plugins = root_for_plugins
+        self._manager = manager
+        self._folder = folder
+        self._report = report
+
+    async def register(self, request: pb.RegisterRequest) -> pb.Empty:
+        self._report(Event("registering", request.resource_name, f"asks to register {request.endpoint}", request))
+        path = os.path.normpath(f"{self._folder}/{request.endpoint}")
+        attempt = self._manager.spawn(self._admit(request.resource_name, [request.version], path, request))
+        if refusal := await asyncio.shield(attempt):  # The real one goes on when the caller hangs up.
+            raise RpcError(Status.UNKNOWN, refusal)
+        return pb.Empty()
+
+    async def watch_registry(self, folder: str) -> None:
+        known: dict[str, tuple[object, asyncio.Task[None]]] = {}
+        changed = asyncio.Event()
+        with Watcher(changed.set) as watcher:
+            while True:
+                changed.clear()
+                walk = Walk()
+                found = walk.resolve(folder)
+                paths = [f"{folder}/{match[0]}" for match in walk.list(found.path, _VISIBLE)] if found else []
+                if watcher.follow(walk.trail):
+                    continue
+                now = {path: sockets.identity(path) for path in paths if sockets.is_socket(path)}
+                for path in [path for path, (identity, _) in known.items() if now.get(path) != identity]:
+                    known.pop(path)[1].cancel()
+                for path in now.keys() - known.keys():
+                    known[path] = now[path], self._manager.spawn(self._follow(path))
+                await changed.wait()
+
+    async def _follow(self, path: str) -> None:
+        """Runs for as long as the socket exists."""
+        pause = 0.005
+        while True:
+            with contextlib.suppress(OSError, RpcError):
+                if resource := await self._greet(path):
+                    break
+            await asyncio.sleep(pause := min(pause * 2, _REGISTRY_RETRY))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._manager.disconnect(resource)
+
+    async def _greet(self, path: str) -> str | None:
+        with await Client.connect(path) as client:
+            info = await client.call(registry.GET_INFO, registry_pb2.InfoRequest(), 1)
+            if info.type == "DevicePlugin":
+                endpoint = info.endpoint or path
+                if self._root_for_plugins and endpoint.startswith(f"{self._root_for_plugins}/"):
+                    endpoint = os.path.dirname(os.path.dirname(path)) + endpoint.removeprefix(self._root_for_plugins)
+                refusal = await self._admit(info.name, info.supported_versions, endpoint, None)
+            else:
+                refusal = f"no handler registered for plugin type: {info.type}"
+            status = registry_pb2.RegistrationStatus(plugin_registered=not refusal, error=refusal)
+            await client.call(registry.NOTIFY, status, 5)
+            return None if refusal else info.name
+
+    async def _admit(self, name: str, versions: Iterable[str], path: str, request: pb.RegisterRequest | None) -> str:
+        """The refusal, if there is one."""
+        try:
+            if api.VERSION not in versions:
+                asked = ", ".join(versions)
+                raise Error(
+                    f'requested API version "{asked}" is not supported by kubelet. Supported version is "v1beta1"'
+                )
+            if fault := resource_name_fault(name):
+                raise Error(f'the ResourceName "{name}" is invalid: {fault}')
+            await self._manager.connect(name, path, request)
+        except Error as error:
+            self._report(Event("refused", name, f"refused: {error}", request))
+            return str(error)
+        return ""
