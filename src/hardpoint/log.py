@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 current_resource: ContextVar[str | None] = ContextVar("resource", default=None)
-notice_board: ContextVar["dict[Notices, None] | None"] = ContextVar("notices", default=None)
-"""Where a task's notices are gathered while they hold."""
+note_board: ContextVar["dict[Notes, None] | None"] = ContextVar("notes", default=None)
+"""Where a task's notes are gathered while they hold."""
 MAX_LINES_AT_ONCE = 20
 
 if TYPE_CHECKING:
@@ -32,18 +32,18 @@ def log_some(level: int, lines: list[str]) -> None:
         log.log(level, "and %d more like these", len(lines) - MAX_LINES_AT_ONCE)
 
 
-class Notices:
-    """What is amiss now. Each notice is logged when it begins to hold."""
+class Notes:
+    """What is amiss now. Each note is logged when it begins to hold."""
 
     def __init__(self, level: int = logging.WARNING) -> None:
         self._level = level
         self.current: dict[str, None] = {}
 
-    def set(self, notices: Iterable[str]) -> None:
-        now = dict.fromkeys(notices)
-        log_some(self._level, [notice for notice in now if notice not in self.current])
+    def set(self, notes: Iterable[str]) -> None:
+        now = dict.fromkeys(notes)
+        log_some(self._level, [note for note in now if note not in self.current])
         self.current = now
-        if (board := notice_board.get()) is not None:
+        if (board := note_board.get()) is not None:
             board.update({self: None}) if now else board.pop(self, None)
 
 

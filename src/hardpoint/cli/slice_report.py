@@ -9,7 +9,7 @@ from hardpoint.cli import output
 from hardpoint.fronts.dra import slices
 from hardpoint.fronts.dra.names import driver_name
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.sdk.errors import Error
 
 _MOST_DEVICES_SHOWN = 8
@@ -23,7 +23,7 @@ def describe(inventory: Inventory, node: str) -> dict[str, Any]:
         listed = slices.entries(slices.slots_by_name(inventory.stock), lambda _: True, notes)
     except Error as error:
         return {"problem": str(error)}
-    Notices().set(notes)
+    Notes().set(notes)
     pool = slices.Pool(node, driver_name(inventory.resource.name))
     return {"problem": None, "driver": pool.driver, "slices": list(pool.slices(listed, 1).values())}
 

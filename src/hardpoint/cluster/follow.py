@@ -3,7 +3,7 @@ import contextlib
 from collections.abc import Callable
 
 from hardpoint.cluster.client import ApiError, KubeClient, Object
-from hardpoint.log import Notices, log
+from hardpoint.log import Notes, log
 from hardpoint.tasks import Backoff
 
 POLL_INTERVAL = 5.0
@@ -15,15 +15,15 @@ async def follow_object(
 ) -> None:
     """Report an object's state, None while it does not exist, for good. Without the right to watch, it polls."""
     backoff = Backoff(FIRST_RETRY, LONGEST_RETRY)
-    notices = Notices()
+    notes = Notes()
     loop = asyncio.get_running_loop()
     while True:
         began, watching = loop.time(), False
         try:
             update(await client.get(f"{collection}/{name}"))
-            if any("trying again" in notice for notice in notices.current):
+            if any("trying again" in note for note in notes.current):
                 log.info("the API server answers again for %s", collection)
-                notices.set([])
+                notes.set([])
             watching = True
             async with contextlib.aclosing(
                 client.watch(collection, {"fieldSelector": f"metadata.name={name}"})
@@ -32,10 +32,10 @@ async def follow_object(
                     update(None if kind == "DELETED" else state)
         except ApiError as error:
             if watching and error.status in (403, 404):
-                notices.set([f"{error}; reading it every {POLL_INTERVAL:g} s instead"])
+                notes.set([f"{error}; reading it every {POLL_INTERVAL:g} s instead"])
                 await asyncio.sleep(POLL_INTERVAL)
                 continue
-            notices.set([f"{error}; trying again"])
+            notes.set([f"{error}; trying again"])
         if loop.time() - began > LONGEST_RETRY:
             backoff.reset()
         await asyncio.sleep(backoff.next())

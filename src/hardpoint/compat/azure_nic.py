@@ -15,7 +15,7 @@ from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.host import sockets
 from hardpoint.inventory.resource import Resource
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.model.names import is_dns_subdomain
 from hardpoint.sdk.edits import Edits
 from hardpoint.sdk.errors import UsageError
@@ -49,7 +49,7 @@ class _Counts:
         self._client = client
         self._counted = asyncio.Event()
         self._seen: dict[str, Object | None] = {}
-        self._notices = Notices()
+        self._notes = Notes()
         self.plugins = {name: _Nics(self._counted) for name in NAMES}
 
     async def follow(self, daemon: Daemon) -> None:
@@ -74,7 +74,7 @@ class _Counts:
             notes = [f"the NodeInfo {self._node} lists no devices yet"]
         else:
             notes = [f"skipped a device of the unknown type {name!r}" for name in types if name not in NAMES]
-        self._notices.set(notes)
+        self._notes.set(notes)
         for name, plugin in self.plugins.items():
             plugin.set(types.count(name))
         self._counted.set()

@@ -6,15 +6,15 @@ import msgspec
 
 from hardpoint.config import scalars
 from hardpoint.config.source_specs import Section
-from hardpoint.documents.convert import Check
+from hardpoint.documents.convert import Validator
 from hardpoint.model import hardware_ids
 from hardpoint.sdk.errors import UsageError
 
 T = TypeVar("T")
 Some: TypeAlias = T | Annotated[list[T], scalars.NOT_EMPTY]
 
-HexId = Annotated[str, Check(hardware_ids.hex_id)]
-Subsystem = Annotated[str, Check(hardware_ids.subsystem_name)]
+HexId = Annotated[str, Validator(hardware_ids.hex_id)]
+Subsystem = Annotated[str, Validator(hardware_ids.subsystem_name)]
 
 
 class _Selector(Section, frozen=True):
@@ -41,9 +41,9 @@ class UsbSpec(_Selector, frozen=True):
 class PciSpec(_Selector, frozen=True):
     vendor: Some[HexId] | None = None
     device: Some[HexId] | None = None
-    class_: Some[Annotated[str, Check(hardware_ids.pci_class)]] | None = msgspec.field(default=None, name="class")
+    class_: Some[Annotated[str, Validator(hardware_ids.pci_class)]] | None = msgspec.field(default=None, name="class")
     driver: Some[scalars.Name] | None = None
-    address: Some[Annotated[str, Check(hardware_ids.pci_address)]] | None = None
+    address: Some[Annotated[str, Validator(hardware_ids.pci_address)]] | None = None
     parent: Some[scalars.Name] | None = None
     subsystem: Some[Subsystem] | None = None
 
@@ -52,4 +52,4 @@ class UdevSpec(Section, frozen=True):
     subsystem: Subsystem
     name: Some[scalars.Name] | None = None
     properties: dict[scalars.Name, Some[str]] | None = None
-    attributes: dict[Annotated[str, Check(hardware_ids.attribute_name)], Some[str]] | None = None
+    attributes: dict[Annotated[str, Validator(hardware_ids.attribute_name)], Some[str]] | None = None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from hardpoint.config import scalars
 from hardpoint.config.source_specs import Section
-from hardpoint.documents.convert import Check, KeyedError
+from hardpoint.documents.convert import KeyedError, Validator
 from hardpoint.model.health import HealthCheck
 from hardpoint.model.template import Template
 from hardpoint.sdk.errors import UsageError
@@ -29,12 +29,12 @@ def _argument_list(command: object) -> None:
         raise UsageError("the program's name cannot hold a placeholder, since hardware supplies their text")
 
 
-Duration = Annotated[str, Check(_seconds)]
+Duration = Annotated[str, Validator(_seconds)]
 Threshold = Annotated[int, scalars.at_least(1)]
 
 
 class HealthSpec(Section, frozen=True):
-    command: Annotated[list[scalars.Text] | str, Check(_argument_list)] | None = None
+    command: Annotated[list[scalars.Text] | str, Validator(_argument_list)] | None = None
     file: scalars.PathText | None = None
     equals: scalars.Text | None = None
     interval: Duration = "10s"

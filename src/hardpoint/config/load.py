@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from hardpoint.config.plugins import Surroundings, known_words, make_plugin
 from hardpoint.config.schema import SOURCES, ConfigSpec, MountSpec, ResourceSpec, as_list
 from hardpoint.documents.convert import convert
-from hardpoint.documents.node import Node, suggestion
+from hardpoint.documents.element import Element, suggestion
 from hardpoint.documents.parse import parse_one
 from hardpoint.documents.text import read_text
 from hardpoint.inventory.resource import Resource
 from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.log import log
-from hardpoint.model.overrides import MountTemplate, Shape
+from hardpoint.model.overrides import MountTemplate, Overrides
 from hardpoint.model.template import Template
 from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.shared import SharedPaths
@@ -56,7 +56,7 @@ def resources_in(text: str, path: str, places: HostPlaces, previous: Iterable[Re
     return resources
 
 
-def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings, old: Resource | None) -> Resource:
+def _resource(name: str, spec: ResourceSpec, shape: Overrides, around: Surroundings, old: Resource | None) -> Resource:
     if old and old.origin == spec:
         return old
     same_source = old and all(getattr(old.origin, key) == getattr(spec, key) for key in (*SOURCES, "options"))
@@ -65,7 +65,7 @@ def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings,
         name,
         old.plugin if old and same_source else make_plugin(name, spec, around),
         origin=spec,
-        shape=None if shape == Shape() else shape,
+        shape=None if shape == Overrides() else shape,
         shared=SharedPaths(shared, spec.permissions or "rw", around.places.root) if shared else None,
         health=spec.health.check() if spec.health else None,
         prefer=spec.prefer,
@@ -74,9 +74,9 @@ def _resource(name: str, spec: ResourceSpec, shape: Shape, around: Surroundings,
     )
 
 
-def _shape(spec: ResourceSpec) -> Shape:
+def _shape(spec: ResourceSpec) -> Overrides:
     mounts = [MountSpec(mount) if isinstance(mount, str) else mount for mount in spec.mounts]
-    return Shape(
+    return Overrides(
         slots=spec.slots,
         container_path=Template.parse(spec.container_path) if spec.container_path else None,
         permissions=spec.permissions,
@@ -89,7 +89,7 @@ def _shape(spec: ResourceSpec) -> Shape:
     )
 
 
-def _check_placeholders(name: str, spec: ResourceSpec, shape: Shape, node: Node) -> None:
+def _check_placeholders(name: str, spec: ResourceSpec, shape: Overrides, node: Element) -> None:
     known = known_words(spec)
     words = shape.words() | (spec.health.check().words() if spec.health else set())
     for word in sorted(words.difference(known)) if known else ():
@@ -100,7 +100,7 @@ def _check_placeholders(name: str, spec: ResourceSpec, shape: Shape, node: Node)
         )
 
 
-def _find_text(node: Node, text: str, where: str) -> tuple[Node, str] | None:
+def _find_text(node: Element, text: str, where: str) -> tuple[Element, str] | None:
     if isinstance(node.value, dict):
         below = [(child, f"{where}.{key}") for key, child in node.value.items()]
     elif isinstance(node.value, list):

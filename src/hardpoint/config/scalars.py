@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from hardpoint.documents.convert import Check
+from hardpoint.documents.convert import Validator
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.names import MAX_IDS, check_count, check_resource_name
 from hardpoint.model.quantity import mebibytes
@@ -15,12 +15,12 @@ from hardpoint.sdk.edits import check_permissions, check_variable_name
 from hardpoint.sdk.errors import UsageError
 
 
-def at_least(least: float) -> Check:
+def at_least(least: float) -> Validator:
     def check(number: float) -> None:
         if not number >= least:
             raise UsageError(f"it must be at least {least:g}, not {number}")
 
-    return Check(check)
+    return Validator(check)
 
 
 def _path_template(text: str) -> None:
@@ -39,16 +39,16 @@ def _class_reference(text: str) -> None:
         raise UsageError(f"write module:Class, as in radios:Radios, not {text!r:.100}")
 
 
-NOT_EMPTY = Check(_not_empty)
-ResourceName = Annotated[str, Check(check_resource_name)]
-VariableName = Annotated[str, Check(check_variable_name)]
+NOT_EMPTY = Validator(_not_empty)
+ResourceName = Annotated[str, Validator(check_resource_name)]
+VariableName = Annotated[str, Validator(check_variable_name)]
 Name = Annotated[str, NOT_EMPTY]
-Glob = Annotated[str, Check(PathGlob.parse)]
-Text = Annotated[str, Check(Template.parse)]
-PathText = Annotated[str, Check(_path_template)]
-Permissions = Annotated[str, Meta(pattern="^[rwm]+$"), Check(check_permissions)]
-Slots = Annotated[int, Meta(ge=1, le=MAX_IDS), at_least(1), Check(check_count)]
-ClassReference = Annotated[str, Check(_class_reference)]
-Count = Annotated[int, Meta(ge=0, le=MAX_IDS), Check(check_count)]
-DeviceId = Annotated[str, Check(check_id)]
-Mebibytes = Annotated[str, Check(mebibytes)]
+Glob = Annotated[str, Validator(PathGlob.parse)]
+Text = Annotated[str, Validator(Template.parse)]
+PathText = Annotated[str, Validator(_path_template)]
+Permissions = Annotated[str, Meta(pattern="^[rwm]+$"), Validator(check_permissions)]
+Slots = Annotated[int, Meta(ge=1, le=MAX_IDS), at_least(1), Validator(check_count)]
+ClassReference = Annotated[str, Validator(_class_reference)]
+Count = Annotated[int, Meta(ge=0, le=MAX_IDS), Validator(check_count)]
+DeviceId = Annotated[str, Validator(check_id)]
+Mebibytes = Annotated[str, Validator(mebibytes)]

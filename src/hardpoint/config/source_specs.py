@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from hardpoint.config import scalars
-from hardpoint.documents.convert import Check, KeyedError
+from hardpoint.documents.convert import KeyedError, Validator
 from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.sgx import Kind
 
@@ -40,7 +40,7 @@ def _distinct_ids(devices: list[FakeDeviceSpec | str]) -> None:
         seen.add(id)
 
 
-FakeDevices = Annotated[list[FakeDeviceSpec | scalars.DeviceId], Check(_distinct_ids)]
+FakeDevices = Annotated[list[FakeDeviceSpec | scalars.DeviceId], Validator(_distinct_ids)]
 
 
 class FakeSpec(Section, frozen=True):

@@ -78,7 +78,7 @@ class Daemon:
         await served.front.withdraw()
         self._review_overlaps_soon()
         if name not in self.served:  # Links and specs that nobody keeps current could lead to another device.
-            served.inventory.handover.sync(served.inventory.resource, [])
+            served.inventory.handover.sync([], cdi=False)
         log.info("%s: no longer served", name)
 
     def check(self, resources: Iterable[Resource]) -> None:

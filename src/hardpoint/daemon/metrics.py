@@ -61,7 +61,7 @@ class Metrics(Collector):
         yield from (ready, devices, slots)
 
     def _activity(self) -> Iterator[Metric]:
-        tallies = {name: served.inventory.tally for name, served in self._state.served.items()}
+        tallies = {name: served.inventory.counters for name, served in self._state.served.items()}
         for key, about in _COUNTERS.items():
             counter = CounterMetricFamily(f"hardpoint_{key}", about, labels=["resource"])
             for name, tally in tallies.items():

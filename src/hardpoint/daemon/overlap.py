@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from hardpoint.host.walk import Walk
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.model.device_list import Stock
 
 _FOR_EVERYONE = {"/dev/vfio/vfio", "/dev/infiniband/rdma_cm"}
@@ -24,7 +24,7 @@ class Overlaps:
     def __init__(self, host_root: str) -> None:
         self._prefix = host_root.rstrip("/")
         self._claims: dict[str, tuple[Stock, dict[object, str]]] = {}
-        self._notices = Notices()
+        self._notes = Notes()
 
     def review(self, stocks: Iterable[tuple[str, Stock]]) -> None:
         known = self._claims
@@ -40,7 +40,7 @@ class Overlaps:
                 if owner != name:
                     alias = f" (also as {path})" if path != other_path else ""
                     notes.append(f"{owner} and {name} both claim {other_path}{alias}, so two pods can get it at once")
-        self._notices.set(notes)
+        self._notes.set(notes)
 
     def _nodes(self, stock: Stock) -> Iterator[tuple[object, str]]:
         paths = [node.host_path for device, _ in stock.kinds() if device.healthy for node in device.edits.nodes]

@@ -92,7 +92,7 @@ def _resource(name: str, served: Served) -> dict[str, Any]:
         "api": inventory.resource.api,
         "ready": problem is None,
         "problem": problem and _encodable(problem),
-        "registrations": inventory.tally.registrations,
+        "registrations": inventory.counters.registrations,
         "notes": list(map(_encodable, inventory.notes)),
         "series": {"prefix": content.prefix, "length": content.length} if isinstance(content, Series) else None,
         "devices": list(map(_device, [content.like] if isinstance(content, Series) else content.values())),

@@ -11,25 +11,25 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import Struct
 
-from hardpoint.documents.node import Node, suggestion
+from hardpoint.documents.element import Element, suggestion
 from hardpoint.sdk.errors import UsageError
 
 T = TypeVar("T")
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 
 
-class Check(Struct, frozen=True):
+class Validator(Struct, frozen=True):
     """In `Annotated`: raises UsageError for a bad value."""
 
     test: Callable[[Any], object]
 
 
-def convert(node: Node, kind: type[T], where: str = "", *, ignore_unknown: bool = False) -> T:
+def convert(node: Element, kind: type[T], where: str = "", *, ignore_unknown: bool = False) -> T:
     result: T = _Converter(ignore_unknown).value(node, kind, where)
     return result
 
 
-def _problem(node: Node, where: str, message: str, key: str | None = None) -> UsageError:
+def _problem(node: Element, where: str, message: str, key: str | None = None) -> UsageError:
     return node.error(f"{where}: {message}" if where else message, key=key)
 
 
@@ -55,7 +55,7 @@ class _Converter:
     def __init__(self, ignore_unknown: bool) -> None:
         self._ignore_unknown = ignore_unknown
 
-    def value(self, node: Node, kind: Any, where: str) -> Any:
+    def value(self, node: Element, kind: Any, where: str) -> Any:
         origin, arguments = get_origin(kind), get_args(kind)
         if kind is Any:
             return node.typed()
@@ -74,7 +74,7 @@ class _Converter:
             return self._struct(node, kind, where)
         return self._scalar(node, kind, where)
 
-    def _expect(self, node: Node, shape: type, where: str, wanted: str) -> Any:
+    def _expect(self, node: Element, shape: type, where: str, wanted: str) -> Any:
         if node.value is None and shape is not str:
             return shape()
         if not isinstance(node.value, shape):
@@ -83,23 +83,23 @@ class _Converter:
             raise _problem(node, where, f"expected {wanted}, found {node.kind}{hint}")
         return node.value
 
-    def _checked(self, node: Node, value: Any, notes: tuple[Any, ...], where: str) -> Any:
+    def _checked(self, node: Element, value: Any, notes: tuple[Any, ...], where: str) -> Any:
         for note in notes:
             try:
-                if isinstance(note, Check) and value is not None:
+                if isinstance(note, Validator) and value is not None:
                     note.test(value)
             except UsageError as error:
                 raise _problem(node, where, str(error)) from None
         return value
 
-    def _mapping(self, node: Node, key_kind: Any, value_kind: Any, where: str) -> dict[str, Any]:
+    def _mapping(self, node: Element, key_kind: Any, value_kind: Any, where: str) -> dict[str, Any]:
         result = {}
         for key, child in self._expect(node, dict, where, "a mapping").items():
-            self.value(Node(key, node.source, (node.key_lines or {})[key]), key_kind, where)
+            self.value(Element(key, node.source, (node.key_lines or {})[key]), key_kind, where)
             result[key] = self.value(child, value_kind, _below(where, key))
         return result
 
-    def _struct(self, node: Node, kind: type[msgspec.Struct], where: str) -> Any:
+    def _struct(self, node: Element, kind: type[msgspec.Struct], where: str) -> Any:
         fields = _fields(kind)
         values = {}
         for key, child in self._expect(node, dict, where, f"a mapping with keys such as {next(iter(fields))}").items():
@@ -116,7 +116,7 @@ class _Converter:
         except UsageError as error:
             raise _problem(node, where, str(error), getattr(error, "key", None)) from None
 
-    def _scalar(self, node: Node, kind: Any, where: str) -> Any:
+    def _scalar(self, node: Element, kind: Any, where: str) -> Any:
         wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(kind, "text")
         text: str = self._expect(node, str, where, wanted)
         if kind is str:

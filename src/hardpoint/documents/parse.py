@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from hardpoint.documents.node import DocumentError, Node
+from hardpoint.documents.element import DocumentError, Element
 
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
@@ -18,7 +18,7 @@ _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{t}" for t in ("str", "int", "fl
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
-def parse(text: str, source: str) -> list[Node]:
+def parse(text: str, source: str) -> list[Element]:
     """The documents that are not empty."""
     if bad := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, bad.start()) + 1
@@ -34,11 +34,11 @@ def parse(text: str, source: str) -> list[Node]:
         raise DocumentError(source, 1, f"this is not YAML or JSON: {error}") from None
 
 
-def parse_one(text: str, source: str) -> Node:
+def parse_one(text: str, source: str) -> Element:
     documents = parse(text, source)
     if len(documents) > 1:
         raise documents[1].error("a second document starts here, but this file takes only one")
-    return documents[0] if documents else Node(None, source, 1)
+    return documents[0] if documents else Element(None, source, 1)
 
 
 def _json_as_yaml(text: str) -> str:
@@ -76,10 +76,10 @@ class _Builder:
     def __init__(self, source: str, events: Iterator[Any]) -> None:
         self._source = source
         self._events = events
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, Element] = {}
         self._values = 0
 
-    def documents(self) -> Iterator[Node]:
+    def documents(self) -> Iterator[Element]:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors = {}
@@ -87,8 +87,8 @@ class _Builder:
                 if node.value is not None:
                     yield node
 
-    def _node(self, event: Any, depth: int) -> Node:
-        node = Node(None, self._source, event.start_mark.line + 1)
+    def _node(self, event: Any, depth: int) -> Element:
+        node = Element(None, self._source, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             target = self._anchors.get(event.anchor or "")
             if target is None:
@@ -112,21 +112,21 @@ class _Builder:
             self._anchors[event.anchor] = node
         return node
 
-    def _count(self, node: Node, values: int, depth: int) -> None:
+    def _count(self, node: Element, values: int, depth: int) -> None:
         self._values += values
         if depth > MAX_DEPTH:
             raise node.error(_TOO_DEEP)
         if self._values > MAX_VALUES:
             raise node.error(f"too many values, with aliases expanded; the limit is {MAX_VALUES:,}")
 
-    def _scalar(self, node: Node, event: Any) -> None:
+    def _scalar(self, node: Element, event: Any) -> None:
         if "\ufffd" in event.value:
             raise node.error("this value is not valid text; save the file as UTF-8")
         self._count(node, len(event.value) // _CHARACTERS_PER_VALUE, 0)
         node.quoted = bool(event.style) or event.tag == "tag:yaml.org,2002:str"
         node.value = None if event.value in _NULLS and not node.quoted else event.value
 
-    def _children(self, end: type, parent: Node, depth: int) -> Iterator[Node]:
+    def _children(self, end: type, parent: Element, depth: int) -> Iterator[Element]:
         for event in self._events:
             if isinstance(event, end):
                 return
@@ -134,10 +134,10 @@ class _Builder:
             parent.depth = max(parent.depth, child.depth + 1)
             yield child
 
-    def _mapping(self, node: Node, children: Iterator[Node]) -> None:
-        entries: dict[str, Node] = {}
+    def _mapping(self, node: Element, children: Iterator[Element]) -> None:
+        entries: dict[str, Element] = {}
         lines: dict[str, int] = {}
-        bases: list[Node] = []
+        bases: list[Element] = []
         for key in children:
             value = next(children)
             if not isinstance(key.value, str):

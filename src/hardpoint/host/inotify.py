@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
-from hardpoint.log import Notices, log
+from hardpoint.log import Notes, log
 
 MODIFY, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x8, 0x40, 0x80, 0x100, 0x200
 _OVERFLOW, _ONLY_FOLDER, _ADD_TO_MASK = 0x4000, 0x1000000, 0x20000000
@@ -35,7 +35,7 @@ class Hub:
         self._descriptor: int | None = None
         self._listeners: dict[int, set[tuple[Listener, str]]] = {}
         self._users = 0
-        self._notices = Notices()
+        self._notes = Notes()
 
     @classmethod
     def acquire(cls) -> "Hub":
@@ -59,8 +59,8 @@ class Hub:
             watch = _checked(_libc.inotify_add_watch(self._open(), os.fsencode(path), mask | _ADD_TO_MASK))
         except OSError as error:
             if limit := _LIMITS.get(error.errno or 0):
-                notice = f"inotify's limit is used up, so changes are found by polling; raise the sysctl {limit}"
-                contextvars.Context().run(self._notices.set, [notice])
+                note = f"inotify's limit is used up, so changes are found by polling; raise the sysctl {limit}"
+                contextvars.Context().run(self._notes.set, [note])
             raise
         self._listeners.setdefault(watch, set()).add((listener, path))
         return watch

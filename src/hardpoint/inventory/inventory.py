@@ -14,10 +14,10 @@ from hardpoint.inventory.presence import Presence
 from hardpoint.inventory.resource import Resource
 from hardpoint.inventory.runner import Hooks
 from hardpoint.inventory.shaping import Shaping
-from hardpoint.inventory.tally import Tally
+from hardpoint.inventory.tally import Counters
 from hardpoint.inventory.trigger import Trigger
-from hardpoint.ledger.host_files import Handover, HostPlaces
-from hardpoint.log import Notices, log, log_some, notice_board
+from hardpoint.ledger.host_files import HostFiles, HostPlaces
+from hardpoint.log import Notes, log, log_some, note_board
 from hardpoint.model.device_list import Stock
 from hardpoint.model.series import Series
 from hardpoint.sdk.device import Device
@@ -35,7 +35,7 @@ _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
 class Inventory:
     def __init__(self, resource: Resource, places: HostPlaces) -> None:
         self.places = places
-        self.handover = Handover(resource.name, places)
+        self.handover = HostFiles(resource.name, places)
         self.resource = resource
         self.hooks = Hooks(resource.plugin)
         self.stock: Stock | None = None
@@ -45,12 +45,12 @@ class Inventory:
         self.published = Signal()
         """After each scan, whereas `listeners` hear only of changes."""
         self.publications = 0
-        self.tally = Tally()
+        self.counters = Counters()
         self.gate = Gate()
         self._wanted = resource
         self._published_for = resource
         self._signal = Signal()
-        self._board: dict[Notices, None] = {}
+        self._board: dict[Notes, None] = {}
         self._loop = asyncio.get_running_loop()
         self._trigger = Trigger()
         self._presence = Presence()
@@ -59,7 +59,7 @@ class Inventory:
         self._republish: asyncio.TimerHandle | None = None
         self._failing_since = 0.0
         self._scan_notes: list[str] = []
-        self._notices = Notices()
+        self._notes = Notes()
 
     @property
     def why_no_stock(self) -> str:
@@ -79,7 +79,7 @@ class Inventory:
         self._signal.notify()
 
     async def run(self) -> None:
-        notice_board.set(self._board)
+        note_board.set(self._board)
         while True:
             life = asyncio.create_task(self._live())
             life.add_done_callback(lambda _: self._signal.notify())
@@ -95,7 +95,7 @@ class Inventory:
             self.resource, self.hooks = self._wanted, Hooks(self._wanted.plugin)
             self._presence.forget_vanished()
             self._board.clear()
-            self._notices = Notices()
+            self._notes = Notes()
 
     async def _follow_config(self, life: "asyncio.Task[None]") -> None:
         """Returns when the plugin itself has to be replaced."""
@@ -126,7 +126,7 @@ class Inventory:
 
     async def _watch(self) -> None:
         backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
-        notices = Notices(logging.ERROR)
+        notices = Notes(logging.ERROR)
         while True:
             began = self._loop.time()
             try:
@@ -159,12 +159,12 @@ class Inventory:
 
     async def _scan(self) -> None:
         notes: list[str] = []
-        self.tally.scans += 1
+        self.counters.scans += 1
         try:
             found = review.by_id(await self.hooks.call("discover"), notes)
             self._presence.update(found, self._loop.time(), self.hooks.plugin.linger)
         except Exception as error:  # What `discover` returns is the author's code too.
-            self.tally.scan_errors += 1
+            self.counters.scan_errors += 1
             self._fail(error)
             return
         if self.failure:
@@ -216,7 +216,7 @@ class Inventory:
         present = (
             devices if isinstance(devices, Series) else [d for d in stock if not self._presence.has_vanished(d.id)]
         )
-        self.handover.sync(self.resource, present)
+        self.handover.sync(present, cdi=self.resource.cdi)
         changed = old is None or old.content != devices
         if changed or self._published_for is not self.resource:
             self.stock, self._published_for = stock, self.resource
@@ -226,7 +226,7 @@ class Inventory:
         self.published.notify()
         if changed:
             log_some(logging.INFO, list(changes(old, stock)))
-        self._notices.set([*notes, *review.numa_notes(stock, machine_nodes(self.places.root))])
+        self._notes.set([*notes, *review.numa_notes(stock, machine_nodes(self.places.root))])
 
     def _listed(self, notes: list[str]) -> dict[str, Device] | Series:
         now = self._loop.time()

@@ -36,7 +36,7 @@ async def allocate(inventory: Inventory, ids: Sequence[str]) -> Edits:
         failed = False
         return edits
     finally:
-        inventory.tally.count_allocation(time.monotonic() - began, failed=failed)
+        inventory.counters.count_allocation(time.monotonic() - began, failed=failed)
 
 
 async def _answer(inventory: Inventory, request: Request) -> Edits:

@@ -4,7 +4,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hardpoint.model.health import HealthCheck
-from hardpoint.model.overrides import Shape
+from hardpoint.model.overrides import Overrides
 from hardpoint.model.placement import Strategy
 from hardpoint.sdk.edits import Edits
 from hardpoint.sdk.plugin import Plugin
@@ -17,7 +17,7 @@ class Resource(Struct, frozen=True):
 
     name: str
     plugin: Plugin
-    shape: Shape | None = None
+    shape: Overrides | None = None
     shared: Callable[[], Edits] | None = None
     health: HealthCheck | None = None
     prefer: Strategy | None = None

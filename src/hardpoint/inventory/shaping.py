@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from hardpoint.model.overrides import Shape
+from hardpoint.model.overrides import Overrides
 from hardpoint.model.series import Series
 from hardpoint.sdk.device import Device
 
@@ -9,11 +9,11 @@ class Shaping:
     """Applies a shape to a list, redoing only the devices that changed since the last one."""
 
     def __init__(self) -> None:
-        self._shape: Shape | None = None
+        self._shape: Overrides | None = None
         self._given: dict[str, Device] | Series = {}
         self._shaped: dict[str, Device] | Series = {}
 
-    def apply(self, shape: Shape | None, devices: dict[str, Device] | Series) -> dict[str, Device] | Series:
+    def apply(self, shape: Overrides | None, devices: dict[str, Device] | Series) -> dict[str, Device] | Series:
         if shape is None:
             return devices
         if shape != self._shape:
@@ -28,7 +28,7 @@ class Shaping:
         self._given = devices
         return self._shaped
 
-    def _reshaped(self, shape: Shape, devices: dict[str, Device]) -> dict[str, Device]:
+    def _reshaped(self, shape: Overrides, devices: dict[str, Device]) -> dict[str, Device]:
         given, shaped = self._given, self._shaped
         if isinstance(given, Series) or isinstance(shaped, Series):
             given = shaped = {}

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 LATENCY_BOUNDS = (0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 
-class Tally(Struct):
+class Counters(Struct):
     scans: int = 0
     scan_errors: int = 0
     registrations: int = 0

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hardpoint.host import files
 from hardpoint.host.walk import Walk
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.model import cdi
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import Edits
@@ -24,7 +24,7 @@ class CdiSpecs:
         self._path = path
         self._root = host_root
         self._content: bytes | None = None
-        self._notices = Notices()
+        self._notes = Notes()
 
     def sync(self, present: Iterable[Device]) -> None:
         """A device that is gone leaves the spec: its containers then fail to start instead of getting another."""
@@ -38,9 +38,9 @@ class CdiSpecs:
 
     def by_name(self, edits: Edits, parts: Mapping[str, Edits]) -> Edits:
         """Put CDI names in place of the devices' own edits. What merging or a hook altered stays as it is."""
-        if self._notices.current or not os.path.exists(self._path):
+        if self._notes.current or not os.path.exists(self._path):
             self._write()
-        if self._notices.current:
+        if self._notes.current:
             return edits
         given = {*edits.nodes, *edits.mounts}
         whole = {id: own for id, part in parts.items() if (own := {*part.nodes, *part.mounts}) <= given}
@@ -56,6 +56,6 @@ class CdiSpecs:
         try:
             files.ensure_content(self._path, self._content) if self._content else files.remove(self._path)
         except OSError as error:
-            self._notices.set([f"cannot write the CDI spec {self._path}: {error.strerror}; answering without CDI"])
+            self._notes.set([f"cannot write the CDI spec {self._path}: {error.strerror}; answering without CDI"])
         else:
-            self._notices.set([])
+            self._notes.set([])

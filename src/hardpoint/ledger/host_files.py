@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from hardpoint.inventory.resource import Resource
 from hardpoint.ledger.links import Links
 from hardpoint.model.names import resource_file_name
 from hardpoint.sdk.device import Device
@@ -24,18 +23,19 @@ class HostPlaces(Struct, frozen=True):
     cdi_dir: str | None = None
 
 
-class Handover:
+class HostFiles:
     def __init__(self, name: str, places: HostPlaces) -> None:
+        self._name = name
         self._places = places
         self._links = Links(name, places.run_dir) if places.run_dir else None
         self._spec_path = places.cdi_dir and f"{places.cdi_dir}/hardpoint-{resource_file_name(name)}.json"
         self._specs: CdiSpecs | None = None
 
-    def sync(self, resource: Resource, present: Sequence[Device]) -> None:
-        if self._spec_path and self._specs is None and (resource.cdi or os.path.exists(self._spec_path)):
+    def sync(self, present: Sequence[Device], *, cdi: bool) -> None:
+        if self._spec_path and self._specs is None and (cdi or os.path.exists(self._spec_path)):
             from hardpoint.ledger.cdi_specs import CdiSpecs
 
-            self._specs = CdiSpecs(resource.name, self._spec_path, self._places.root)
+            self._specs = CdiSpecs(self._name, self._spec_path, self._places.root)
         if self._links:
             self._links.sync(present if isinstance(present, list) else ())
         if self._specs:  # Also once `cdi` is turned off: older pods hold its names.

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from hardpoint.host import files
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.model.names import plain_name, resource_file_name
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import DeviceNode, Edits
@@ -19,7 +19,7 @@ from hardpoint.sdk.edits import DeviceNode, Edits
 class Links:
     def __init__(self, resource: str, run_dir: str) -> None:
         self._folder = os.path.join(run_dir, "links", resource_file_name(resource))
-        self._notices = Notices()
+        self._notes = Notes()
 
     def sync(self, present: Iterable[Device]) -> None:
         wanted = {self._path(d, node): node.host_path for d in present for node in d.edits.nodes if node.link}
@@ -35,7 +35,7 @@ class Links:
         except OSError as error:
             self._complain(error)
         else:
-            self._notices.set([])
+            self._notes.set([])
 
     def substitute(self, device: Device) -> Edits:
         if not any(node.link for node in device.edits.nodes):
@@ -57,8 +57,8 @@ class Links:
         return f"{self._folder}/{plain_name(device.id)}/{plain_name(node.link or '')}"
 
     def _complain(self, error: OSError) -> None:
-        notice = f"cannot keep links in {self._folder}: {error.strerror}"
-        self._notices.set([f"{notice}; after a replug, a restarted container may get another device"])
+        note = f"cannot keep links in {self._folder}: {error.strerror}"
+        self._notes.set([f"{note}; after a replug, a restarted container may get another device"])
 
 
 def _ensure(path: str, target: str) -> None:

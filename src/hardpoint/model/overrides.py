@@ -27,7 +27,7 @@ def values_of(device: Device) -> dict[str, Attribute]:
     return values
 
 
-class Shape(Struct, frozen=True):
+class Overrides(Struct, frozen=True):
     slots: int | None = None
     container_path: Template | None = None
     permissions: str | None = None

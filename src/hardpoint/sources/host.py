@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hardpoint.host.walk import Walk
 from hardpoint.host.watch import Watcher
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import StrPath
 from hardpoint.sdk.plugin import Plugin
@@ -16,7 +16,7 @@ class HostSource(Plugin):
 
     def __init__(self, host_root: StrPath) -> None:
         self._root = os.fspath(host_root)
-        self._notices = Notices()
+        self._notes = Notes()
         self._watching: dict[Watcher, Callable[[], None]] = {}
         self._scanned = False
 
@@ -29,7 +29,7 @@ class HostSource(Plugin):
         notes: list[str] = []
         devices = self._scan(walk, notes)
         self._scanned = True
-        self._notices.set(notes + [f"cannot read {path}: {cause}" for path, cause in walk.unreadable.items()])
+        self._notes.set(notes + [f"cannot read {path}: {cause}" for path, cause in walk.unreadable.items()])
         for watcher, changed in self._watching.items():
             if watcher.follow(walk.trail):
                 changed()

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from hardpoint.host.expand import expand
 from hardpoint.host.walk import Walk
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.model.globs import PathGlob
 from hardpoint.sdk.edits import DeviceNode, Edits
 from hardpoint.sources.paths import nodes_of
@@ -15,7 +15,7 @@ class SharedPaths:
         self._globs = [PathGlob.parse(path) for path in paths]
         self._permissions = permissions
         self._root = host_root
-        self._notices = Notices()
+        self._notes = Notes()
 
     def __call__(self) -> Edits:
         walk = Walk(self._root)
@@ -26,5 +26,5 @@ class SharedPaths:
             if not matches:
                 notes.append(f"nothing matches the shared path {glob.text}, so containers go without it")
             paths += [path for match in matches for path in nodes_of(walk, match, notes)]
-        self._notices.set(notes)
+        self._notes.set(notes)
         return Edits(nodes=[DeviceNode(path, permissions=self._permissions) for path in paths])

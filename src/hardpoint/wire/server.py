@@ -15,7 +15,7 @@ from grpclib.server import Handler, Stream
 from h2.exceptions import ProtocolError
 
 from hardpoint.host import sockets
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.sdk.errors import DeviceError
 from hardpoint.tasks import Signal
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
@@ -40,7 +40,7 @@ class Server:
         self._calls = 0
         self._activity = Signal()
         self._dispatch = _DispatchServerEvents()
-        self._notices = Notices()
+        self._notes = Notes()
 
     def unary(self, method: Method[In, Out], answer: Callable[[In], Awaitable[Out]]) -> None:
         async def respond(request: In, send: Send) -> None:
@@ -171,6 +171,6 @@ class _Inbound(Connection):
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         if self.fault:
-            self._server._notices.set([f"dropped a client of {self._server.path} that sent garbage instead of gRPC"])
+            self._server._notes.set([f"dropped a client of {self._server.path} that sent garbage instead of gRPC"])
         self._server._connections.discard(self)
         self._server._activity.notify()

@@ -3,7 +3,7 @@
 import os
 
 from hardpoint.compat.generic_device_plugin.fields import Fields, first_document
-from hardpoint.documents.node import Node
+from hardpoint.documents.element import Element
 from hardpoint.documents.text import read_text
 from hardpoint.sdk.errors import UsageError
 
@@ -22,10 +22,10 @@ def read_config(path: str | None) -> Fields:
             except UsageError as error:
                 hint = "; without --config, any file is read as YAML" if found.endswith(".toml") else ""
                 raise UsageError(f"{error}{hint}") from None
-    return Fields(Node(None, "", 0))
+    return Fields(Element(None, "", 0))
 
 
-def _by_extension(path: str) -> Node:
+def _by_extension(path: str) -> Element:
     extension = path.rpartition(".")[2].lower()
     if extension not in ("yaml", "yml", "json", "toml"):
         raise UsageError(f"{path}: the name must end in .yaml, .yml, .json or .toml")
@@ -46,13 +46,13 @@ def _by_extension(path: str) -> Node:
         raise UsageError(f"{path}: the nesting is too deep") from None
 
 
-def _node(value: object, source: str) -> Node:
+def _node(value: object, source: str) -> Element:
     if isinstance(value, dict):
-        return Node({key: _node(item, source) for key, item in value.items()}, source, 0)
+        return Element({key: _node(item, source) for key, item in value.items()}, source, 0)
     if isinstance(value, list):
-        return Node([_node(item, source) for item in value], source, 0)
+        return Element([_node(item, source) for item in value], source, 0)
     if isinstance(value, str):
         if "\ufffd" in value:
             raise ValueError(f"{value!r:.80} is not valid text; save the file as UTF-8")
-        return Node(value, source, 0, quoted=True)
-    return Node(None if value is None else str(value).lower(), source, 0)
+        return Element(value, source, 0, quoted=True)
+    return Element(None if value is None else str(value).lower(), source, 0)

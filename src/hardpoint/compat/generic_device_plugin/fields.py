@@ -2,7 +2,7 @@
 
 import re
 
-from hardpoint.documents.node import Node
+from hardpoint.documents.element import Element
 from hardpoint.documents.parse import parse
 from hardpoint.sdk.errors import UsageError
 from hardpoint.sdk.values import is_utf8
@@ -16,11 +16,11 @@ _INTEGERS = (
 )
 
 
-def first_document(text: str, source: str) -> Node:
-    return next(iter(parse(text.replace("\r\n", "\n"), source)), Node(None, source, 1))
+def first_document(text: str, source: str) -> Element:
+    return next(iter(parse(text.replace("\r\n", "\n"), source)), Element(None, source, 1))
 
 
-def bare_integer(node: Node) -> int | None:
+def bare_integer(node: Element) -> int | None:
     """A number that is not negative. A leading 0 makes it octal."""
     if isinstance(node.value, str) and not node.quoted:
         digits = node.value.lower().removeprefix("+").replace("_", "")
@@ -33,14 +33,14 @@ def bare_integer(node: Node) -> int | None:
 class Fields:
     """A mapping. Unknown keys are ignored, and a null is as good as no key."""
 
-    def __init__(self, node: Node, where: str = "") -> None:
+    def __init__(self, node: Element, where: str = "") -> None:
         self._node = node
         self._where = where
         if not isinstance(node.value, dict | None):
             raise self._error(node, where, f"expected a mapping, not {node.kind}")
         self._values = {key.lower(): value for key, value in (node.value or {}).items()}
 
-    def get(self, key: str) -> Node | None:
+    def get(self, key: str) -> Element | None:
         node = self._values.get(key.lower())
         return node if node and node.value is not None else None
 
@@ -83,6 +83,6 @@ class Fields:
         return f"{self._where}.{key}" if self._where else key
 
     @staticmethod
-    def _error(node: Node, where: str, message: str) -> UsageError:
+    def _error(node: Element, where: str, message: str) -> UsageError:
         place = f"{node.source}:{node.line}" if node.line else node.source
         return UsageError(": ".join(filter(None, [place, where, message])))

@@ -39,5 +39,5 @@ class _Metrics:
         for name, served in self._daemon.served.items():
             devices.add_metric([name], len(served.inventory.stock or ()))
             allocations.add_metric([name], self._plugins[name].allocations)
-            restarts.add_metric([name], max(served.inventory.tally.registrations - 1, 0))
+            restarts.add_metric([name], max(served.inventory.counters.registrations - 1, 0))
         yield from (devices, allocations, restarts, *PROCESS_COLLECTOR.collect())

@@ -11,7 +11,7 @@ from hardpoint.fronts.deviceplugin.siblings import Siblings
 from hardpoint.host import sockets
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.runner import PREPARE_TIMEOUT
-from hardpoint.log import Notices, log
+from hardpoint.log import Notes, log
 from hardpoint.sdk.errors import Error
 from hardpoint.tasks import Backoff, Signal, abandon, running
 from hardpoint.wire import deviceplugin as api
@@ -40,7 +40,7 @@ class DevicePluginFront:
         self._loop = asyncio.get_running_loop()
         self._signal = Signal()
         self._listing = Listing()
-        self._notices = Notices()
+        self._notes = Notes()
         self._setback: str | None = "not registered yet"
         self._wanted = options_of(inventory)
         self._asked_again = False
@@ -89,7 +89,7 @@ class DevicePluginFront:
             kubelet, began = self._folder.kubelet, self._loop.time()
             try:
                 self._setback = await self._session(kubelet)
-                self._notices.set([])
+                self._notes.set([])
                 log.info("%s; registering again", self._setback)
                 if self._loop.time() - began > _SETTLED:
                     backoff.reset()
@@ -98,7 +98,7 @@ class DevicePluginFront:
                 self._setback = str(setback)
                 pause = backoff.next()
                 if pause > _LOGGED_AFTER or not isinstance(setback.__cause__, ConnectionError | FileNotFoundError):
-                    self._notices.set([self._setback])
+                    self._notes.set([self._setback])
             waiting_for_socket = kubelet is None and pause > _LOGGED_AFTER
             if await self._signal.until(
                 lambda: self._folder.kubelet != kubelet,
@@ -120,7 +120,7 @@ class DevicePluginFront:
                     await self._inventory.hooks.call_without_deadline("on_register")
                     self._gate_open = True
                 except Error as error:
-                    self._notices.set([f"{error}; trying again"])
+                    self._notes.set([f"{error}; trying again"])
                     await asyncio.sleep(backoff.next())
 
     async def _serve_unregistered(self) -> None:
@@ -129,7 +129,7 @@ class DevicePluginFront:
             try:
                 server = (await self._listen()).server
             except _Setback as setback:
-                self._notices.set([str(setback)])
+                self._notes.set([str(setback)])
                 await asyncio.sleep(_SETTLED)
                 continue
             try:
@@ -205,7 +205,7 @@ class DevicePluginFront:
         if why := lost():
             return why
         self._setback, self._registered_with = None, kubelet
-        self._inventory.tally.registrations += 1
+        self._inventory.counters.registrations += 1
         log.info("registered with the kubelet: %s", self._listing.summary)
         with contextlib.closing(Siblings(self._signal.notify)) as siblings:
 

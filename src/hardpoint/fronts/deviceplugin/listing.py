@@ -1,7 +1,7 @@
 import logging
 
 from hardpoint.inventory.changes import summary
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.model.device_list import Stock
 from hardpoint.wire.deviceplugin import ListEncoder, ListTooLargeError
 
@@ -14,7 +14,7 @@ class Listing:
         self.problem: str | None = None
         self.summary = ""
         self._encoder = ListEncoder()
-        self._notices = Notices(logging.ERROR)
+        self._notes = Notes(logging.ERROR)
 
     def update(self, stock: Stock) -> None:
         try:
@@ -25,4 +25,4 @@ class Listing:
             self.problem, self.summary = None, summary(stock)
             if encoded != self.encoded:
                 self.encoded = encoded
-        self._notices.set([self.problem] if self.problem else [])
+        self._notes.set([self.problem] if self.problem else [])

@@ -3,7 +3,7 @@
 import json
 import os
 
-from hardpoint.fronts.dra.records import Record
+from hardpoint.fronts.dra.records import ClaimRecord
 from hardpoint.host import files
 from hardpoint.ledger.cdi_specs import resolver
 from hardpoint.ledger.host_files import HostPlaces
@@ -17,7 +17,7 @@ class ClaimSpecs:
         self._prefix = f"{places.cdi_dir}/hardpoint-{resource_file_name(resource)}_"
         self._places = places
 
-    def write(self, uid: str, record: Record) -> None:
+    def write(self, uid: str, record: ClaimRecord) -> None:
         on_host = resolver(self._places.root)
 
         def resolve(path: str) -> str:

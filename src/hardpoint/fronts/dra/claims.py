@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from hardpoint.cluster.client import KubeClient
 from hardpoint.fronts.dra.claim_specs import ClaimSpecs
-from hardpoint.fronts.dra.records import Given, Held, Record, Records
+from hardpoint.fronts.dra.records import ClaimRecord, ClaimRecords, Given, Held
 from hardpoint.fronts.dra.slices import Pool, Slot
 from hardpoint.host.lock import file_lock
 from hardpoint.host.walk import Walk
@@ -42,7 +42,7 @@ class Claims:
         self._slots = slots
         self._lock_path = f"{folder}/claims.lock"
         self._turn = asyncio.Lock()
-        self._records = Records(f"{folder}/claims")
+        self._records = ClaimRecords(f"{folder}/claims")
         self._specs = ClaimSpecs(inventory.resource.name, inventory.places)
 
     async def restore(self) -> None:
@@ -64,7 +64,7 @@ class Claims:
                     record = records.get(claim.uid)
                     if record is None or record.held != held:  # A claim can be allocated anew under its UID.
                         await self._release(record)
-                        record = Record(1, f"{claim.namespace}/{claim.name}", held, {})
+                        record = ClaimRecord(1, f"{claim.namespace}/{claim.name}", held, {})
                     return await self._prepare(claim.uid, record, results)
             if asyncio.get_running_loop().time() > deadline:
                 raise DeviceError(conflict)
@@ -79,7 +79,7 @@ class Claims:
             self._specs.remove(uid)
             self._records.remove(uid)
 
-    async def _release(self, record: Record | None) -> None:
+    async def _release(self, record: ClaimRecord | None) -> None:
         inventory = self._inventory
         if record and inventory.hooks.has("on_release"):
             if not await inventory.published.until(lambda: inventory.stock is not None, RELEASE_PATIENCE):
@@ -113,14 +113,14 @@ class Claims:
             raise DeviceError(f"unknown device {result.name!r}: {self._inventory.resource.name} does not list it")
         return Held(slot.id, slot.device.id, result.admin_access)
 
-    def _conflict(self, uid: str, held: list[Held], records: Mapping[str, Record]) -> str | None:
+    def _conflict(self, uid: str, held: list[Held], records: Mapping[str, ClaimRecord]) -> str | None:
         wanted = {entry.id for entry in held if not entry.admin_access}
         for other, record in records.items():
             if other != uid and (taken := [e.id for e in record.held if e.id in wanted and not e.admin_access]):
                 return f"device {taken[0]!r} is still held by the claim {record.claim} ({self._records.path(other)})"
         return None
 
-    async def _prepare(self, uid: str, record: Record, results: list[_Result]) -> list[pb.Device]:
+    async def _prepare(self, uid: str, record: ClaimRecord, results: list[_Result]) -> list[pb.Device]:
         inventory = self._inventory
         request = requests.look_up(inventory, [entry.id for entry in record.held])
         self._records.save(uid, record)
@@ -150,7 +150,7 @@ class Claims:
             for result in results
         ]
 
-    def _in_use(self, record: Record) -> Request:
+    def _in_use(self, record: ClaimRecord) -> Request:
         """Admin access only looks on: resetting its devices would hit their real user."""
         stock, held = self._inventory.stock, [entry for entry in record.held if not entry.admin_access]
         devices = {

@@ -16,7 +16,7 @@ from hardpoint.host.walk import trail_to
 from hardpoint.host.watch import Watcher
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.ledger.cdi_specs import resolver
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.model.device_list import Stock
 from hardpoint.model.names import digest
 from hardpoint.sdk.device import Device
@@ -43,13 +43,13 @@ class DraFront:
         self._slots: dict[str, slices.Slot] = {}
         self._stale = True
         self._setbacks: dict[str, str | None] = {}
-        self._notices = Notices()
+        self._notes = Notes()
         pool = slices.Pool(access.node, driver_name(inventory.resource.name))
         folder = f"{kubelet_root}/plugins/hardpoint/{pool.driver}"
         self._tag = digest(pool.driver)
         self._publisher = Publisher(access.client, pool, f"{folder}/slices.lock")
         self._claims = Claims(inventory, access.client, pool, folder, lambda: self._slots)
-        self._service = Service(pool, self._claims, inventory.tally, lambda: self._slots, self._signal)
+        self._service = Service(pool, self._claims, inventory.counters, lambda: self._slots, self._signal)
 
     @property
     def problem(self) -> str | None:
@@ -81,7 +81,7 @@ class DraFront:
             self._inventory.listeners.remove(self._mark_stale)
 
     async def _keep_trying(self, part: str, job: Callable[[], Awaitable[None]]) -> None:
-        backoff, notices = Backoff(0.1, 10), Notices()
+        backoff, notices = Backoff(0.1, 10), Notes()
         while True:
             try:
                 self._setbacks[part] = None
@@ -105,7 +105,7 @@ class DraFront:
             except Error as error:
                 self._setbacks["list"] = str(error)
                 notes.append(str(error))
-            self._notices.set(notes)
+            self._notes.set(notes)
 
     def _offerer(self, notes: list[str]) -> Callable[[Device], bool]:
         taken, resolve = self._taken(), resolver(self._inventory.places.root)

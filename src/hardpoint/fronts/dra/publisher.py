@@ -7,7 +7,7 @@ from hardpoint.cluster.client import ApiError, KubeClient, Object
 from hardpoint.cluster.follow import FIRST_RETRY, LONGEST_RETRY
 from hardpoint.fronts.dra.slices import Pool
 from hardpoint.host.lock import file_lock
-from hardpoint.log import Notices, log
+from hardpoint.log import Notes, log
 from hardpoint.tasks import Backoff, Signal, abandon
 
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
@@ -23,7 +23,7 @@ class Publisher:
         self._selector = {"fieldSelector": f"spec.driver={pool.driver},spec.nodeName={pool.node}"}
         self._loop = asyncio.get_running_loop()
         self._signal = Signal()
-        self._notices = Notices()
+        self._notes = Notes()
         self._listed: list[Object] | None = None
         self._stored: dict[str, Object] = {}
         self._newest: dict[str, tuple[int, str, bool]] = {}
@@ -67,7 +67,7 @@ class Publisher:
         if error.status not in (409, 410):  # Those only mean that we have to list again.
             hint = "; DRA needs Kubernetes 1.34" if error.status == 404 and f"list {SLICES}" in str(error) else ""
             self.problem = f"{error}{hint}"
-            self._notices.set([f"{self.problem}; trying again"])
+            self._notes.set([f"{self.problem}; trying again"])
 
     async def _follow(self) -> None:
         """Returns when the watch ends."""
@@ -92,7 +92,7 @@ class Publisher:
                 if watch.done():
                     return watch.result()
                 self.problem = None
-                self._notices.set([])
+                self._notes.set([])
                 if wrote and listed is published:
                     if self._loop.time() - last_repair > _CALM:
                         repairs.reset()

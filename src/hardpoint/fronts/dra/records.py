@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from hardpoint.host import files
-from hardpoint.log import Notices
+from hardpoint.log import Notes
 from hardpoint.sdk.edits import DeviceNode, Edits, Mount
 from hardpoint.sdk.errors import DeviceError
 
@@ -46,7 +46,7 @@ class Given(msgspec.Struct):
         self.edits()
 
 
-class Record(msgspec.Struct, rename="camel"):
+class ClaimRecord(msgspec.Struct, rename="camel"):
     version: Literal[1]
     claim: str
     held: list[Held]
@@ -54,30 +54,30 @@ class Record(msgspec.Struct, rename="camel"):
     prepared_in_boot: str = ""
 
 
-class Records:
+class ClaimRecords:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._notices = Notices()
+        self._notes = Notes()
 
     def path(self, uid: str) -> str:
         if not _UID.fullmatch(uid):
             raise DeviceError(f"{uid!r:.80} is not a claim's UID")
         return f"{self._folder}/{uid}.json"
 
-    def all(self) -> dict[str, Record]:
+    def all(self) -> dict[str, ClaimRecord]:
         """A damaged record is logged and passed over, so that it costs only its own claim."""
         records, notes = {}, []
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
         for uid in sorted(filter(_UID.fullmatch, (name.removesuffix(".json") for name in names))):
             try:
                 with open(self.path(uid), "rb") as file:
-                    records[uid] = msgspec.json.decode(file.read(), type=Record)
+                    records[uid] = msgspec.json.decode(file.read(), type=ClaimRecord)
             except (OSError, ValueError, msgspec.DecodeError) as error:
                 notes.append(f"ignoring the damaged record {self.path(uid)}: {error}")
-        self._notices.set(notes)
+        self._notes.set(notes)
         return records
 
-    def save(self, uid: str, record: Record) -> None:
+    def save(self, uid: str, record: ClaimRecord) -> None:
         files.ensure_content(self.path(uid), msgspec.json.encode(record), durable=True)
 
     def remove(self, uid: str) -> None:

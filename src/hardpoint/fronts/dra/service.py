@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from hardpoint.fronts.dra.claims import Claims
 from hardpoint.fronts.dra.slices import Pool, Slot
-from hardpoint.inventory.tally import Tally
-from hardpoint.log import Notices, log, printable
+from hardpoint.inventory.tally import Counters
+from hardpoint.log import Notes, log, printable
 from hardpoint.sdk.errors import describe
 from hardpoint.tasks import Signal
 from hardpoint.wire import dra, registry
@@ -22,14 +22,14 @@ _HEALTH_INTERVAL = 15.0  # After 30 s it takes health for unknown.
 
 class Service:
     def __init__(
-        self, pool: Pool, claims: Claims, tally: Tally, slots: Callable[[], Mapping[str, Slot]], signal: Signal
+        self, pool: Pool, claims: Claims, tally: Counters, slots: Callable[[], Mapping[str, Slot]], signal: Signal
     ) -> None:
         self._pool = pool
         self._claims = claims
         self._tally = tally
         self._slots = slots
         self._signal = signal
-        self._notices = Notices()
+        self._notes = Notes()
         self.problem: str | None = None
 
     def on(self, path: str) -> Server:
@@ -48,7 +48,7 @@ class Service:
 
     async def _notified(self, status: registry_pb2.RegistrationStatus) -> registry_pb2.RegistrationStatusResponse:
         self.problem = None if status.plugin_registered else f"the kubelet refused the driver: {status.error}"
-        self._notices.set([self.problem] if self.problem else [])
+        self._notes.set([self.problem] if self.problem else [])
         if status.plugin_registered:
             self._tally.registrations += 1
             log.info("registered with the kubelet as the DRA driver %s", self._pool.driver)

@@ -14,7 +14,7 @@ from hardpoint.sdk.values import is_utf8
 
 Object = dict[str, Any]
 DEVICES_PER_SLICE = 128
-MAX_IDS = 16_384
+MAX_DRA_IDS = 16_384
 _MAX_ATTRIBUTES, _MAX_STRING_BYTES = 32, 64
 _IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]{0,31}")
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
@@ -28,9 +28,9 @@ class Slot(NamedTuple):
 
 
 def slots_by_name(stock: Stock) -> dict[str, Slot]:
-    if stock.count() > MAX_IDS:
+    if stock.count() > MAX_DRA_IDS:
         raise Error(
-            f"{stock.count():,} IDs are over the limit of {MAX_IDS:,} for DRA; lower `slots`, or use larger units"
+            f"{stock.count():,} IDs are over the limit of {MAX_DRA_IDS:,} for DRA; lower `slots`, or use larger units"
         )
     return {
         device_name(id): Slot(id, number, device)

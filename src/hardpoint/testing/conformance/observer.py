@@ -4,10 +4,11 @@ import os
 from collections import Counter
 
 from hardpoint.host import sockets
-from hardpoint.model.names import MAX_ID_LENGTH, resource_name_fault
+from hardpoint.model.names import resource_name_fault
+from hardpoint.sdk.device import MAX_ID_LENGTH
 from hardpoint.testing.conformance.verdicts import Verdicts
 from hardpoint.testing.kubelet.events import Event
-from hardpoint.testing.kubelet.plugin_client import Endpoint
+from hardpoint.testing.kubelet.plugin_client import PluginClient
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
 
@@ -22,7 +23,7 @@ class Observer:
         self.resources: dict[str, None] = {}
         """Those that a kubelet has accepted."""
         self.pending: set[str] = set()
-        self.open_streams: dict[str, set[Endpoint]] = {}
+        self.open_streams: dict[str, set[PluginClient]] = {}
         self.socket_names: dict[str, Counter[str]] = {}
         self.ends: list[Event] = []
         self.attempts = 0
@@ -37,11 +38,11 @@ class Observer:
                 self._verdicts.judge("options", str(event))
             elif "failed to dial" in event.text and self._is_first(event.resource):
                 self._verdicts.judge("serves-first", str(event))
-        elif event.kind == "registered" and isinstance(subject, Endpoint):
+        elif event.kind == "registered" and isinstance(subject, PluginClient):
             self._registered(subject)
         elif event.kind == "list" and isinstance(subject, pb.ListAndWatchResponse):
             self._listed(event.resource, subject)
-        elif event.kind == "ended" and isinstance(subject, Endpoint):
+        elif event.kind == "ended" and isinstance(subject, PluginClient):
             self.open_streams.get(event.resource, set()).discard(subject)
             if "larger than max" in event.text:
                 self._verdicts.judge("list-size", str(event))
@@ -68,7 +69,7 @@ class Observer:
         if self._is_first(name) and sockets.is_dead(os.path.join(self._folder, request.endpoint)):
             judge("serves-first", f"{name}: nothing listened on {request.endpoint} when Register arrived")
 
-    def _registered(self, endpoint: Endpoint) -> None:
+    def _registered(self, endpoint: PluginClient) -> None:
         name, request = endpoint.resource, endpoint.request
         self.pending.discard(name)
         self.resources[name] = None

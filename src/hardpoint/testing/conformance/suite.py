@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hardpoint.documents.node import suggestion
+from hardpoint.documents.element import suggestion
 from hardpoint.sdk.errors import UsageError
 from hardpoint.testing.conformance import calls, recovery, startup
 from hardpoint.testing.conformance.bench import Bench

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from hardpoint.testing.kubelet.checkpoint import Record
+from hardpoint.testing.kubelet.checkpoint import Assignment
 from hardpoint.wire.deviceplugin import HEALTHY
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
 
 
 @dataclass
-class DeviceList:
+class ListedDevices:
     """A resource's last list. The dicts are sets that keep the plugin's order."""
 
     healthy: dict[str, None] = field(default_factory=dict)
@@ -18,7 +18,7 @@ class DeviceList:
     """Only the devices that report one."""
 
     @classmethod
-    def of(cls, message: pb.ListAndWatchResponse) -> "DeviceList":
+    def of(cls, message: pb.ListAndWatchResponse) -> "ListedDevices":
         devices = cls()
         for device in message.devices:
             id = device.ID
@@ -33,10 +33,10 @@ class DeviceList:
 
 
 class Accounts:
-    def __init__(self, records: Iterable[Record] = (), resources: Iterable[str] = ()) -> None:
-        self.devices = {name: DeviceList() for name in resources}
+    def __init__(self, records: Iterable[Assignment] = (), resources: Iterable[str] = ()) -> None:
+        self.devices = {name: ListedDevices() for name in resources}
         self.in_use: dict[str, set[str]] = {}
-        self._records: dict[str, dict[tuple[str, str], Record]] = {}
+        self._records: dict[str, dict[tuple[str, str], Assignment]] = {}
         for record in records:
             self.add(record)
 
@@ -45,16 +45,16 @@ class Accounts:
 
     def free(self, resource: str) -> list[str]:
         taken = self.in_use.get(resource, ())
-        return [id for id in self.devices.get(resource, DeviceList()).healthy if id not in taken]
+        return [id for id in self.devices.get(resource, ListedDevices()).healthy if id not in taken]
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Assignment) -> None:
         self._records.setdefault(record.pod_uid, {})[record.container, record.resource] = record
         self.in_use.setdefault(record.resource, set()).update(record.ids)
 
-    def record(self, pod_uid: str, container: str, resource: str) -> Record | None:
+    def record(self, pod_uid: str, container: str, resource: str) -> Assignment | None:
         return self._records.get(pod_uid, {}).get((container, resource))
 
-    def records(self, pod_uid: str | None = None) -> Iterator[Record]:
+    def records(self, pod_uid: str | None = None) -> Iterator[Assignment]:
         for pod in self._records.values() if pod_uid is None else [self._records.get(pod_uid, {})]:
             yield from pod.values()
 

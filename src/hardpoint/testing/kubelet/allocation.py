@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from hardpoint.sdk.errors import Error
-from hardpoint.testing.kubelet.checkpoint import NO_NUMA_NODE, Record
+from hardpoint.testing.kubelet.checkpoint import NO_NUMA_NODE, Assignment
 from hardpoint.testing.kubelet.manager import DeviceManager
 from hardpoint.testing.kubelet.topology import mask_of
 
@@ -36,7 +36,7 @@ async def allocate(manager: DeviceManager, claim: Claim) -> None:
     for id in ids:
         for node in topology.get(id) or [NO_NUMA_NODE]:
             by_node.setdefault(node, []).append(id)
-    accounts.add(Record(claim.pod_uid, claim.container, resource, by_node, answers[0].SerializeToString()))
+    accounts.add(Assignment(claim.pod_uid, claim.container, resource, by_node, answers[0].SerializeToString()))
     manager.save()
 
 

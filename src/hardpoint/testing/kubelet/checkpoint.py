@@ -17,7 +17,7 @@ class CheckpointError(Error):
 
 
 @dataclass(frozen=True)
-class Record:
+class Assignment:
     """One container's devices of one resource, and the answer that is replayed at each of its starts."""
 
     pod_uid: str
@@ -49,20 +49,20 @@ class _File(msgspec.Struct):
     Checksum: int
 
 
-def encode(records: Iterable[Record], healthy: Mapping[str, list[str]]) -> bytes:
+def encode(records: Iterable[Assignment], healthy: Mapping[str, list[str]]) -> bytes:
     entries = [_Entry(r.pod_uid, r.container, r.resource, dict(r.ids_by_numa_node), r.answer) for r in records]
     data = _Data(entries or None, dict(healthy))
     return msgspec.json.encode(_File(data, _checksum(data)))
 
 
-def decode(content: bytes) -> tuple[list[Record], list[str]]:
+def decode(content: bytes) -> tuple[list[Assignment], list[str]]:
     """The records, and the names of the registered resources."""
     try:
         file = msgspec.json.decode(content, type=_File)
         if file.Checksum != _checksum(file.Data):
             raise ValueError("its checksum does not match")
         records = [
-            Record(
+            Assignment(
                 e.PodUID,
                 e.ContainerName,
                 e.ResourceName,

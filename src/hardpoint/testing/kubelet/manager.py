@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from hardpoint.host.files import write_atomically
 from hardpoint.sdk.errors import Error
 from hardpoint.testing.kubelet import checkpoint
-from hardpoint.testing.kubelet.accounts import Accounts, DeviceList
+from hardpoint.testing.kubelet.accounts import Accounts, ListedDevices
 from hardpoint.testing.kubelet.events import Event, Report
-from hardpoint.testing.kubelet.plugin_client import GRACE_PERIOD, Endpoint
+from hardpoint.testing.kubelet.plugin_client import GRACE_PERIOD, PluginClient
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.client import Client
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
@@ -25,8 +25,8 @@ class DeviceManager:
         self._checkpoint = os.path.join(folder, checkpoint.NAME)
         self._report = report
         self.accounts = self._load()
-        self.endpoints = {name: Endpoint(name) for name in self.accounts.devices}
-        self._clients: dict[str, Endpoint] = {}
+        self.endpoints = {name: PluginClient(name) for name in self.accounts.devices}
+        self._clients: dict[str, PluginClient] = {}
         """By resource name alone, as in the real one. That is why an old plugin's exit drops its successor."""
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closed = False
@@ -54,7 +54,7 @@ class DeviceManager:
     async def connect(self, resource: str, path: str, request: pb.RegisterRequest | None = None) -> None:
         self._clients.pop(resource, None)  # So a registration that fails erases the live client's record.
         client = await _dial(path)
-        endpoint = Endpoint(resource, client, path)
+        endpoint = PluginClient(resource, client, path)
         try:
             endpoint.options = await client.call(api.OPTIONS, pb.Empty())
         except BaseException as error:
@@ -96,7 +96,7 @@ class DeviceManager:
             self._report(Event("warning", "", text))
         return Accounts()
 
-    async def _watch(self, endpoint: Endpoint, client: Client) -> None:
+    async def _watch(self, endpoint: PluginClient, client: Client) -> None:
         why = "the plugin ended it"
         with client:
             try:
@@ -107,9 +107,9 @@ class DeviceManager:
             self.disconnect(endpoint.resource)
             self._report(Event("ended", endpoint.resource, f"the ListAndWatch stream is over: {why}", endpoint))
 
-    def _take(self, endpoint: Endpoint, message: pb.ListAndWatchResponse) -> None:
+    def _take(self, endpoint: PluginClient, message: pb.ListAndWatchResponse) -> None:
         resource, endpoint.has_listed = endpoint.resource, True
-        devices = self.accounts.devices[resource] = DeviceList.of(message)
+        devices = self.accounts.devices[resource] = ListedDevices.of(message)
         self.save()
         text = f"lists {len(devices.healthy):,} healthy and {len(devices.unhealthy):,} unhealthy"
         self._report(Event("list", resource, text, message))

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
-from hardpoint.documents.convert import Check, KeyedError, convert
-from hardpoint.documents.node import Node
+from hardpoint.documents.convert import KeyedError, Validator, convert
+from hardpoint.documents.element import Element
 from hardpoint.documents.parse import parse
 from hardpoint.documents.text import MIB, read_text
 from hardpoint.model.names import check_resource_name
@@ -44,7 +44,7 @@ def _check_name(name: str) -> None:
         check_resource_name(name)
 
 
-_Amounts = dict[Annotated[str, Check(_check_name)], str]
+_Amounts = dict[Annotated[str, Validator(_check_name)], str]
 
 
 class _Resources(msgspec.Struct):
@@ -127,7 +127,7 @@ class Manifests:
         for document in parse(text, source):
             self._add(document, None)
 
-    def _add(self, node: Node, default_kind: str | None) -> None:
+    def _add(self, node: Element, default_kind: str | None) -> None:
         if isinstance(node.value, list):
             for item in node.value:
                 self._add(item, default_kind)
@@ -147,7 +147,7 @@ class Manifests:
         else:
             self.pods += self._pods(node, kind, metadata)
 
-    def _pods(self, node: Node, kind: str, metadata: _Metadata) -> Iterator[PodSpec]:
+    def _pods(self, node: Element, kind: str, metadata: _Metadata) -> Iterator[PodSpec]:
         template, count_keys = _WORKLOADS[kind]
         where = ".".join([*template, "spec"])
         spec_node = node.get(*template, "spec")

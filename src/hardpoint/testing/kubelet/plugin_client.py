@@ -11,7 +11,7 @@ PRE_START_TIMEOUT = 30.0
 GRACE_PERIOD = 300.0
 
 
-class Endpoint:
+class PluginClient:
     def __init__(self, resource: str, client: Client | None = None, path: str = "") -> None:
         """Without a client it is a resource from the checkpoint, stopped from the start."""
         self.resource = resource

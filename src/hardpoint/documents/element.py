@@ -11,10 +11,10 @@ class DocumentError(UsageError):
         super().__init__(f"{source}:{line}: {message}")
 
 
-class Node(Struct):
+class Element(Struct):
     """A mapping, a list, or a scalar as it was typed. None is an empty value or a bare `null`."""
 
-    value: "dict[str, Node] | list[Node] | str | None"
+    value: "dict[str, Element] | list[Element] | str | None"
     source: str
     line: int
     quoted: bool = False
@@ -27,9 +27,9 @@ class Node(Struct):
         line = self.key_lines.get(key, self.line) if key is not None and self.key_lines else self.line
         return DocumentError(self.source, line, message)
 
-    def get(self, *keys: str) -> "Node | None":
+    def get(self, *keys: str) -> "Element | None":
         """What lies below these keys, unless it is missing or empty."""
-        node: Node | None = self
+        node: Element | None = self
         for key in keys:
             node = node.value.get(key) if node and isinstance(node.value, dict) else None
         return node if node and node.value is not None else None
