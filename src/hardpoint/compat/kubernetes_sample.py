@@ -23,7 +23,7 @@ from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import Edits, Mount
 from hardpoint.sdk.plugin import Request
 from hardpoint.sources.fake import Fake
-from hardpoint.tasks import running
+from hardpoint.tasks import background
 
 NAME = "example.com/resource"
 IDS = ("Dev-1", "Dev-2")
@@ -67,7 +67,7 @@ class _GatedSamples(_Samples):
         self._deleted = asyncio.Event()
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        async with running(follow_deletions(self._control_file, self._deleted.set)):
+        async with background(follow_deletions(self._control_file, self._deleted.set)):
             await super().watch(changed)
 
     async def on_register(self) -> None:

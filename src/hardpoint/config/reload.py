@@ -12,7 +12,7 @@ from hardpoint.inventory.resource import Resource
 from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.log import log
 from hardpoint.sdk.errors import UsageError
-from hardpoint.tasks import running
+from hardpoint.tasks import background
 
 _BUILD_TIMEOUT = 30.0
 
@@ -33,7 +33,7 @@ class LiveConfig:
 
     async def follow(self, daemon: Daemon) -> None:
         daemon.state.config = self._state
-        async with running(*([follow_file(self._path, self._due.set)] if os.path.isfile(self._path) else [])):
+        async with background(*([follow_file(self._path, self._due.set)] if os.path.isfile(self._path) else [])):
             while True:
                 await self._due.wait()
                 self._due.clear()

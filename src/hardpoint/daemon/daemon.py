@@ -17,7 +17,7 @@ from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
 from hardpoint.log import current_resource, log, printable
 from hardpoint.sdk.errors import UsageError
-from hardpoint.tasks import Backoff, running, stop
+from hardpoint.tasks import Backoff, background, stop
 
 if TYPE_CHECKING:
     from hardpoint.fronts.dra.access import Access
@@ -49,7 +49,7 @@ class Daemon:
                 await stack.enter_async_context(http.HttpServer(sock, self.routes))
                 host, port = sock.getsockname()[:2]
                 log.info("listening on %s:%d", f"[{host}]" if ":" in host else host, port)
-            await stack.enter_async_context(running(_persist(self._folder.run), report_clock_jumps()))
+            await stack.enter_async_context(background(_persist(self._folder.run), report_clock_jumps()))
             stack.push_async_callback(self._stop_all)
             self._stack = stack.pop_all()
         return self
@@ -153,7 +153,7 @@ class Daemon:
 
 
 async def _serve(inventory: Inventory, front: Front) -> None:
-    async with running(_persist(inventory.run)):  # The plugin stops last, after calls in flight are answered.
+    async with background(_persist(inventory.run)):  # The plugin stops last, after calls in flight are answered.
         await _persist(front.run)
 
 

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from hardpoint.inventory.probes import FileProbe, run_command
+from hardpoint.host.commands import run_command
+from hardpoint.inventory.probes import FileProbe
 from hardpoint.model.device_list import Stock
 from hardpoint.model.health import UNCHECKED, HealthCheck, Verdict
 from hardpoint.model.series import Series

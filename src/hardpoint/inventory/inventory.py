@@ -22,7 +22,7 @@ from hardpoint.model.device_list import Stock
 from hardpoint.model.series import Series
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.errors import Error, describe
-from hardpoint.tasks import Backoff, Signal, running, stop, until_safety_tick
+from hardpoint.tasks import Backoff, Signal, background, stop, until_safety_tick
 
 if TYPE_CHECKING:
     from hardpoint.inventory.health import Monitor
@@ -108,7 +108,7 @@ class Inventory:
 
     async def _live(self) -> None:
         await self._start()
-        async with running(self._watch()):
+        async with background(self._watch()):
             for _ in range(2):  # Let `watch` begin first, so that no change falls between it and the scan.
                 await asyncio.sleep(0)
             await self._keep_scanning()

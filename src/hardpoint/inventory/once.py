@@ -7,7 +7,7 @@ from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
 from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.log import current_resource
-from hardpoint.tasks import running
+from hardpoint.tasks import background
 
 
 async def scan_once(resources: Iterable[Resource], places: HostPlaces) -> list[Inventory]:
@@ -17,7 +17,7 @@ async def scan_once(resources: Iterable[Resource], places: HostPlaces) -> list[I
 async def _scan(resource: Resource, places: HostPlaces) -> Inventory:
     current_resource.set(resource.name)
     inventory = Inventory(resource, places)
-    async with running(inventory.run()):
+    async with background(inventory.run()):
         while inventory.stock is None and inventory.failure is None:
             await asyncio.sleep(0.005)
     return inventory

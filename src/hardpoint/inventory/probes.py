@@ -2,36 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
 
 from hardpoint.documents.text import decode
-from hardpoint.host.commands import Command
-
-_KEPT_OUTPUT = 2000
-
-
-async def run_command(arguments: Sequence[str], timeout: float) -> str | None:
-    output = bytearray()
-
-    def keep(data: bytes) -> None:
-        output[:] = (output + data)[-_KEPT_OUTPUT:]
-
-    try:
-        command = Command(arguments, keep)
-    except (OSError, ValueError) as error:
-        return f"cannot run {arguments[0]}: {getattr(error, 'strerror', error)}"
-    try:
-        async with asyncio.timeout(timeout):
-            status = await command.wait()
-    except TimeoutError:
-        return f"{arguments[0]} timed out after {timeout:g} s and was killed"
-    finally:
-        await command.close()
-    if status == 0:
-        return None
-    last_line = output.decode(errors="replace").strip().rpartition("\n")[2][-200:]
-    ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
-    return f"{arguments[0]} {ending}" + (f": {last_line}" if last_line else "")
 
 
 class FileProbe:

@@ -10,7 +10,7 @@ from hardpoint.host.walk import ANY_NAME, Walk
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import DeviceNode, Edits
 from hardpoint.sources.host import HostSource, numa_for_all_or_none
-from hardpoint.tasks import running
+from hardpoint.tasks import background
 
 
 class KernelSource(HostSource):
@@ -26,7 +26,7 @@ class KernelSource(HostSource):
         return numa_for_all_or_none(self._find(Sysfs(walk), notes))
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        async with running(follow_uevents(self._concerns, changed)):
+        async with background(follow_uevents(self._concerns, changed)):
             await super().watch(changed)
 
 

@@ -3,7 +3,7 @@ from collections.abc import Callable
 from hardpoint.host.follow import follow_file
 from hardpoint.sdk.edits import StrPath
 from hardpoint.sources.host import HostSource
-from hardpoint.tasks import running
+from hardpoint.tasks import background
 
 
 class SettableSource(HostSource):
@@ -20,5 +20,5 @@ class SettableSource(HostSource):
             changed()
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        async with running(*([follow_file(self._file, changed)] if self._file else [])):
+        async with background(*([follow_file(self._file, changed)] if self._file else [])):
             await super().watch(changed)

@@ -11,7 +11,7 @@ from grpclib.protocol import H2Protocol
 
 from hardpoint.host import sockets
 from hardpoint.sdk.errors import describe
-from hardpoint.tasks import abandon
+from hardpoint.tasks import isolated
 from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
 
 
@@ -67,12 +67,7 @@ class Client:
     async def stream(self, method: Method[In, Out], request: In, receive: Callable[[Out], object]) -> None:
         """Pass each message to `receive`. Returns when the server ends the stream without an error."""
         # grpclib cancels the calling task to report a broken stream, which can swallow a real cancellation.
-        task = asyncio.create_task(self._stream(method, request, receive))
-        try:
-            await asyncio.wait([task])
-        finally:
-            await abandon(task)
-        task.result()
+        await isolated(self._stream(method, request, receive))
 
     async def _stream(self, method: Method[In, Out], request: In, receive: Callable[[Out], object]) -> None:
         with self._translated():

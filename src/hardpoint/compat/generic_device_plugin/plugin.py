@@ -11,7 +11,7 @@ from hardpoint.sdk.edits import Edits
 from hardpoint.sdk.plugin import Request
 from hardpoint.sdk.values import is_utf8
 from hardpoint.sources.host import HostSource
-from hardpoint.tasks import running
+from hardpoint.tasks import background
 
 _POLL_INTERVAL = 5.0  # The original's.
 
@@ -52,7 +52,7 @@ class GenericDevices(HostSource):
         """The kernel's own trees send no events, and a pod that selects USB devices need not see the host's /dev."""
         patterns = (spec.glob.text for group in self._groups for spec in group.paths)
         if self._has_usb or any(pattern.startswith(("/sys/", "/proc/")) for pattern in patterns):
-            async with running(_poll(changed)):
+            async with background(_poll(changed)):
                 await super().watch(changed)
         else:
             await super().watch(changed)

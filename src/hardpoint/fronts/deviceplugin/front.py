@@ -13,7 +13,7 @@ from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.runner import PREPARE_TIMEOUT
 from hardpoint.log import Notes, log
 from hardpoint.sdk.errors import Error
-from hardpoint.tasks import Backoff, Signal, abandon, running
+from hardpoint.tasks import Backoff, Signal, abandon, background
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.client import Client
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
@@ -114,7 +114,7 @@ class DevicePluginFront:
             return
         self._setback = "the plugin holds its registration back"
         backoff = Backoff(0.1, _LONGEST_RETRY)
-        async with running(self._serve_unregistered()):
+        async with background(self._serve_unregistered()):
             while not self._gate_open:
                 try:
                     await self._inventory.hooks.call_without_deadline("on_register")
