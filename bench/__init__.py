@@ -1,1 +1,1 @@
-"""`make bench`: Hardpoint and generic-device-plugin, measured from a kubelet on grpcio."""
+"""`make bench`: Hardpoint, another version of it and generic-device-plugin, measured from a kubelet on grpcio."""

@@ -1,118 +1,152 @@
-"""One program at one size. Every figure is a list of samples."""
+"""The figures of every program at one size.
+
+Each program has its own copy of the devices, and only one runs at a time. Starts take turns, since a
+machine's speed drifts. A figure that a program does not reach becomes a note, and the others go on.
+"""
 
 import contextlib
 import random
-import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from bench.contenders import DOMAIN, Size, plug
+import grpc
+
+from bench.contenders import Peer, Program
+from bench.process import NotReachedError
+from bench.run import Run, healthy_ids
+from bench.sizes import Size
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
-from tests.kit.grpcio_kubelet import GrpcioKubelet
 
 IDLE_SECONDS = 11
 _SLOWEST_POLL = 5.0
+_WARM_UP_CALLS, _TIMED_CALLS = 200, 2000
+
+Figures = dict[str, list[float] | str]
+"""By figure: its samples, or why there are none."""
 
 
-class Run:
-    def __init__(self, command: Callable[[Size, Path], list[str]], size: Size, folder: Path) -> None:
-        self.size, self.folder = size, folder
-        self.names = [f"{DOMAIN}/{name}" for name in size.names]
-        for index, name in enumerate(size.names):
-            (folder / name).mkdir()
-            for number in range(size.nodes):
-                plug(folder / name / f"n{number}", index * size.nodes + number)
-        self.command = command(size, folder)
-        self.kubelet = GrpcioKubelet(folder / "plugins").start()
+@dataclass(frozen=True)
+class Plan:
+    figures: Collection[str]
+    samples: int | None
+    """In place of the usual number of starts, restarts and plugs."""
+    timeout: float
 
-    def wait(self, condition: Callable[[], object]) -> None:
-        with self.kubelet.changed:
-            if not self.kubelet.changed.wait_for(condition, 60):
-                raise TimeoutError(f"{self.command[0]} did not get there in a minute")
 
-    def all_listed(self) -> float:
-        clients = self.kubelet.clients
-        self.wait(lambda: len(clients) == len(self.names) and all(client.lists for client in clients.values()))
-        return max(client.arrivals[0] for client in clients.values())
+class _Subject:
+    """One program with its devices. `take` starts it afresh for one of the methods that add samples."""
 
-    @contextlib.contextmanager
-    def started(self) -> Iterator[float]:
-        self.kubelet.restart()
-        began = time.perf_counter()
-        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        try:
-            yield (self.all_listed() - began) * 1000
-        finally:
-            self.process.terminate()
-            self.process.wait()
+    def __init__(self, program: Program, size: Size, folder: Path, plan: Plan) -> None:
+        self._devices = size.make(folder)
+        command = program.command(self._devices.resources, folder, self._devices.host_root)
+        self._run = Run(command, self._devices.resources, folder, plan.timeout)
+        self._polls = isinstance(program, Peer)
+        self._samples = plan.samples
+        self.figures: Figures = {}
 
-    def allocations(self) -> list[float]:
-        client = self.kubelet.clients[self.names[0]]
+    def take(self, sample: Callable[["_Subject"], None], figures: Sequence[str]) -> None:
+        if isinstance(self.figures.get(figures[0]), str):  # An earlier turn failed.
+            return
+        with self._run.started():
+            try:
+                self._listed_at = self._run.all_listed()
+                sample(self)
+            except (NotReachedError, grpc.RpcError) as error:
+                self.figures |= dict.fromkeys(figures, self._run.explain(error))
+
+    def _add(self, figure: str, *values: float) -> None:
+        samples = self.figures.setdefault(figure, [])
+        assert isinstance(samples, list)
+        samples += values
+
+    def start(self) -> None:
+        self._add("start", (self._listed_at - self._run.process.started_at) * 1000)
+
+    def allocate(self) -> None:
+        client = self._run.kubelet.clients[self._run.names[0]]
         call = client.channel.unary_unary("/v1beta1.DevicePlugin/Allocate")
-        ids = random.choices(list(client.health), k=2200)
+        ids = random.choices(list(client.health), k=_WARM_UP_CALLS + _TIMED_CALLS)
+        requests = [pb.AllocateRequest(container_requests=[{"devices_ids": [id]}]).SerializeToString() for id in ids]
+        call(requests[0], timeout=self._run.timeout)
         samples = []
-        for request in [
-            pb.AllocateRequest(container_requests=[{"devices_ids": [id]}]).SerializeToString() for id in ids
-        ]:
+        for request in requests:
             began = time.perf_counter()
-            call(request)
+            call(request)  # A deadline would cost the program a timer for each call.
             samples.append((time.perf_counter() - began) * 1000)
-        return samples[200:]
+        self._add("allocate", *samples[_WARM_UP_CALLS:])
+        self._add("rss", self._run.process.memory("VmRSS"))
 
-    def hot_plug(self, number: int, pause: float) -> float:
-        """Each plug is a new node, after a random pause so that it meets any phase of a poll."""
-        client = self.kubelet.clients[self.names[0]]
-        time.sleep(random.uniform(0.1, pause))
-        before, began = len(client.lists[-1].devices), time.perf_counter()
-        plug(self.folder / self.size.names[0] / f"new{number}", 100_000 + number)
-        self.wait(lambda: len(client.lists[-1].devices) > before)
-        return (client.arrivals[-1] - began) * 1000
+    def idle(self) -> None:
+        """Hardpoint watches the folders above its own, so any entry made there wakes it. Set TMPDIR to a quiet one."""
+        time.sleep(1)
+        before = self._cpu_when_quiet()
+        self._add("wake-ups", self._run.process.wake_ups_during(IDLE_SECONDS))
+        self._add("idle-cpu", self._run.process.cpu() - before)
 
-    def kubelet_restart(self) -> float:
-        self.kubelet.stop()
-        time.sleep(random.uniform(0.2, 0.4))
-        self.kubelet.start()
-        return (self.all_listed() - self.kubelet.started_at) * 1000
+    def restart(self) -> None:
+        kubelet = self._run.kubelet
+        for _ in range(self._samples or (3 if self._polls else 9)):
+            self._cpu_when_quiet()
+            kubelet.stop()
+            time.sleep(random.uniform(0.2, 0.4))
+            kubelet.start()
+            self._add("restart", (self._run.all_listed() - kubelet.started_at) * 1000)
 
-    def _sum(self, file: str, read: Callable[[str], float]) -> float:
-        return sum(read(path.read_text()) for path in Path(f"/proc/{self.process.pid}/task").glob(f"*/{file}"))
+    def hot_plug(self) -> None:
+        client = self._run.kubelet.clients[self._run.names[-1]]
+        self._cpu_when_quiet()
+        usual = healthy_ids(client.lists[-1])
+        for number in range(self._samples or 5):
+            self._change("hot-plug", lambda: self._devices.plug(number), lambda healthy: healthy > usual)
+            self._change("unplug", self._devices.unplug, lambda healthy: healthy == usual)
 
-    def activity(self) -> tuple[float, float]:
-        """Wake-ups and milliseconds of CPU, of all threads."""
-        wake_ups = self._sum("status", lambda text: _field(text, "voluntary_ctxt_switches"))
-        return wake_ups, self._sum("schedstat", lambda text: int(text.split()[0]) / 1e6)
+    def _change(self, figure: str, change: Callable[[], float], wanted: Callable[[int], bool]) -> None:
+        client = self._run.kubelet.clients[self._run.names[-1]]
+        if self._polls:
+            time.sleep(random.uniform(0, _SLOWEST_POLL))  # So that the change meets any phase of the poll.
+        cpu, before = self._run.process.cpu(), time.perf_counter()
+        began = change()
+        self._add(figure, (self._run.listed(client, wanted, before, f"list for the {figure}") - began) * 1000)
+        self._add(f"{figure}-cpu", self._cpu_when_quiet() - cpu)
 
-    def rss(self) -> float:
-        return _field(Path(f"/proc/{self.process.pid}/status").read_text(), "VmRSS") / 1024
+    def _cpu_when_quiet(self) -> float:
+        if self._polls:  # It is never quiet for long.
+            return self._run.process.cpu()
+        return self._run.process.cpu_when_quiet(self._run.timeout)
 
 
-def _field(status: str, name: str) -> int:
-    return int(status.partition(f"\n{name}:")[2].split()[0])
+# By the name that picks it: what takes the samples, and the figures that they give.
+_AFTER_THE_STARTS = {
+    "allocate": (_Subject.allocate, ["allocate", "rss"]),
+    "idle": (_Subject.idle, ["wake-ups", "idle-cpu"]),
+    "restart": (_Subject.restart, ["restart"]),
+    "hot-plug": (_Subject.hot_plug, ["hot-plug", "hot-plug-cpu", "unplug", "unplug-cpu"]),
+}
+FIGURES = ["start", *_AFTER_THE_STARTS]
 
 
-def measure(
-    command: Callable[[Size, Path], list[str]], size: Size, *, polls: bool, idle: bool
-) -> dict[str, list[float]]:
-    with tempfile.TemporaryDirectory(prefix="hp") as folder:
-        run = Run(command, size, Path(folder))
-        figures: dict[str, list[float]] = {"start": [], "rss": []}
-        for _ in range(7):
-            with run.started() as milliseconds:
-                figures["start"].append(milliseconds)
-        with run.started():
-            figures["allocate"] = run.allocations()
-            figures["rss"] = [run.rss()]
-            if idle:
-                time.sleep(1)
-                before = run.activity()
-                time.sleep(IDLE_SECONDS)
-                figures["wake-ups"], figures["cpu"] = (
-                    [now - then] for now, then in zip(run.activity(), before, strict=True)
-                )
-            figures["restart"] = [run.kubelet_restart() for _ in range(3 if polls else 9)]
-        with run.started():  # Afresh: after a restart the peer's old streams take changes away from the new one.
-            figures["hot-plug"] = [run.hot_plug(number, _SLOWEST_POLL if polls else 0.3) for number in range(5)]
-        run.kubelet.stop()
-        return figures
+def measure(programs: Sequence[Program], size: Size, plan: Plan) -> dict[str, Figures]:
+    """The figures by the name of each program that can serve this size."""
+    with contextlib.ExitStack() as stack:
+        subjects = {}
+        for program in programs:
+            if size.plain_paths or not isinstance(program, Peer):
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hp")))
+                subjects[program.name] = _Subject(program, size, folder, plan)
+        if "start" in plan.figures:
+            print(f"{size.title}: start", file=sys.stderr)
+            turns = list(subjects.values())
+            for _ in range(plan.samples or 7):
+                for subject in turns:
+                    subject.take(_Subject.start, ["start"])
+                turns.reverse()
+        for picked, (sample, figures) in _AFTER_THE_STARTS.items():
+            if picked in plan.figures:
+                for name, subject in subjects.items():
+                    print(f"{size.title}: {picked}, {name}", file=sys.stderr)
+                    subject.take(sample, figures)
+        return {name: subject.figures for name, subject in subjects.items()}
