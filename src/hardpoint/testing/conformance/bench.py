@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 
 from hardpoint.host import sockets
+from hardpoint.tasks import TaskGroup
 from hardpoint.testing.conformance.observer import Observer
 from hardpoint.testing.conformance.sandbox import Sandbox
 from hardpoint.testing.conformance.subject import Subject
@@ -19,13 +20,21 @@ _NEIGHBOUR = "another-plugin.sock"
 
 class Bench:
     def __init__(
-        self, box: Sandbox, command: Sequence[str], env: Mapping[str, str], timeout: float, strict: bool
+        self,
+        tasks: TaskGroup,
+        box: Sandbox,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        timeout: float,
+        strict: bool,
     ) -> None:
         self.timeout = timeout
         self.folder = box.places.plugin_dir
         self.loop = asyncio.get_running_loop()
         self.node = Node(box.places)
-        self.subject = Subject([*box.launcher, *command], {**os.environ, **box.env, **env}, self.node.changed.notify)
+        self.subject = Subject(
+            tasks, [*box.launcher, *command], {**os.environ, **box.env, **env}, self.node.changed.notify
+        )
         self.verdicts = Verdicts(strict=strict, output=self.subject.output)
         self.observer = Observer(self.verdicts, self.folder)
         self.node.listeners.append(self.observer.note)

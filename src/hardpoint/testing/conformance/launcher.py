@@ -1,7 +1,7 @@
 """Runs as a program of its own: launcher.py ROOT [COMMAND...]
 
 With a ROOT, the command sees that folder as /var/lib/kubelet. The launcher passes SIGTERM on, and
-exits as the command does. On SIGUSR1, which also comes when its parent dies, it kills the command.
+exits as the command does. On SIGUSR1, or when its parent dies, it kills the command.
 Either way it ends every descendant first, even those that left the session.
 """
 
@@ -64,15 +64,16 @@ def _children() -> list[int]:
 
 
 def _keep(command: list[str], parent: int) -> int:
-    watched = {signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1}
+    watched = {signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
     _libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGUSR1), 0, 0, 0)
+    # This signal also comes when only the thread that started us ends, so it is just a cue to look.
+    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGUSR2), 0, 0, 0)
     if os.getppid() != parent:
         return 1
     child = os.posix_spawnp(command[0], command, os.environ, setsigmask=(), setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
     try:
-        while (number := signal.sigwait(watched)) != signal.SIGUSR1:
+        while (number := signal.sigwait(watched)) != signal.SIGUSR1 and os.getppid() == parent:
             if number == signal.SIGTERM:
                 os.kill(child, number)
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:

@@ -93,7 +93,7 @@ async def kill_and_start(bench: Bench) -> None:
 async def terminate(bench: Bench) -> None:
     paths = [bench.node.manager.endpoints[name].path for name in bench.resources]
     patience = min(bench.timeout, _LONGEST_WAIT_FOR_EXIT)
-    handles_it = bench.subject.handles_sigterm()
+    handles_it = await bench.subject.handles_sigterm()
     exited = await bench.subject.terminate(patience)
     await bench.kill_plugin()
     bench.verdicts.judge("sigterm", None if exited else f"it still ran {patience:g} s after SIGTERM")

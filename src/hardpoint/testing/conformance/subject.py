@@ -1,21 +1,31 @@
-"""The plugin under test, kept running as a DaemonSet would keep it."""
+"""The plugin under test, kept running as a DaemonSet would keep it.
+
+The process that starts here is launcher.py, and the plugin is its child. The steps of a check start, terminate and
+kill it. Any other exit is recorded, and the plugin is started again after a pause.
+"""
 
 import asyncio
 import contextlib
-import os
 import re
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from hardpoint.host.commands import Command
-from hardpoint.tasks import Backoff, stop
+from hardpoint.tasks import Backoff, TaskGroup
+from hardpoint.threads import Lane
 
 _KEPT_BYTES, _KEPT_LINES, _LONGEST_LINE = 16384, 12, 300
+_LAUNCHER_PATIENCE = 5.0
 
 
 class Subject:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], changed: Callable[[], None]) -> None:
+    """At most one plugin process at a time, and the end of its output. After `kill`, none of its processes is left."""
+
+    def __init__(
+        self, tasks: TaskGroup, command: Sequence[str], env: Mapping[str, str], changed: Callable[[], None]
+    ) -> None:
+        self._tasks = tasks
         self._arguments, self._env, self._changed = command, env, changed
         self._output = b""
         self._task: asyncio.Task[None] | None = None
@@ -30,59 +40,58 @@ class Subject:
 
     def start(self) -> None:
         self._restarts = True
-        self._task = asyncio.create_task(self._keep_running())
+        self._task = self._tasks.start(self._keep_running())
 
     async def kill(self) -> None:
         task, self._task = self._task, None
         if task:
-            await stop(task)
+            task.cancel()
+            await asyncio.wait([task])
 
-    def handles_sigterm(self) -> bool:
+    async def handles_sigterm(self) -> bool:
         """True also where /proc does not tell."""
-        with contextlib.suppress(OSError, ValueError):
-            launcher = self._command.pid if self._command else 0
-            child, *_ = Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split()
-            masks = re.findall(r"^Sig(?:Cgt|Blk):\s*(\w+)", Path(f"/proc/{child}/status").read_text(), re.MULTILINE)
-            return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
-        return True
+        return self._command is None or await Lane().run(_child_handles_sigterm, self._command.pid)
 
     async def terminate(self, timeout: float) -> bool:
         """False if it had to be killed after all."""
         self._restarts = False
         exited = True
         if self._task and self._command:
-            os.kill(self._command.pid, signal.SIGTERM)
-            exited = bool((await asyncio.wait([self._task], timeout=timeout))[0])
+            self._command.send_signal(signal.SIGTERM)
+            await asyncio.wait([self._task], timeout=timeout)
+            exited = self._task.done()
         await self.kill()
         return exited
 
     async def _keep_running(self) -> None:
         backoff = Backoff(0.1, 1)
         while self._restarts:
-            command = self._command = Command(self._arguments, self._keep, self._env)
-            try:
-                status = await command.wait()
-            finally:
-                self._command = None
-                await _despite_cancellation(asyncio.create_task(_end(command)))
+            status = await self._run_once()
             if self._restarts:
                 self.exits.append(status)
                 self._changed()
                 await asyncio.sleep(backoff.next())
 
+    async def _run_once(self) -> int:
+        async with Command(self._arguments, self._keep, self._env) as command:
+            await command.start()
+            self._command = command
+            try:
+                return await command.wait()
+            finally:
+                self._command = None
+                command.send_signal(signal.SIGUSR1)  # The launcher reaps even the processes that left the session.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LAUNCHER_PATIENCE):
+                        await command.wait()
+
     def _keep(self, data: bytes) -> None:
         self._output = (self._output + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
 
 
-async def _despite_cancellation(task: "asyncio.Task[None]") -> None:
-    try:
-        await asyncio.shield(task)
-    finally:
-        await task
-
-
-async def _end(command: Command) -> None:
-    os.kill(command.pid, signal.SIGUSR1)  # The launcher knows the processes that left the session.
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(command.wait(), 5)
-    await command.close()
+def _child_handles_sigterm(launcher: int) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        child, *_ = Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split()
+        masks = re.findall(r"^Sig(?:Cgt|Blk):\s*(\w+)", Path(f"/proc/{child}/status").read_text(), re.MULTILINE)
+        return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
+    return True

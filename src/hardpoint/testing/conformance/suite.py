@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hardpoint.documents.element import suggestion
 from hardpoint.sdk.errors import UsageError
+from hardpoint.tasks import TaskGroup
 from hardpoint.testing.conformance import calls, recovery, startup
 from hardpoint.testing.conformance.bench import Bench
 from hardpoint.testing.conformance.report import Report, Result
@@ -63,12 +64,13 @@ class Check:
 
     async def run(self, progress: Callable[[Result], None] = lambda _: None) -> Report:
         with sandbox(self.plugin_dir) as box:
-            bench = Bench(box, self.command, self.env, self.timeout, self.strict)
-            try:
-                await self._play(bench, progress)
-            finally:
-                await bench.subject.kill()
-                await bench.stop_kubelet()
+            async with TaskGroup() as tasks:
+                bench = Bench(tasks, box, self.command, self.env, self.timeout, self.strict)
+                try:
+                    await self._play(bench, progress)
+                finally:
+                    await bench.subject.kill()
+                    await bench.stop_kubelet()
         results = tuple(self._result(bench, rule) for rule in RULES)
         return Report(results, tuple(bench.observer.resources), len(bench.subject.exits))
 
