@@ -62,7 +62,6 @@ def test_a_signal_ends_it_cleanly(peer, serve, number, registered):
     peer.refusals = 0 if registered else 10**6
     daemon = serve(CONFIG)
     daemon.logs("registered with" if registered else "not now")
-    assert len(os.listdir(f"/proc/{daemon.pid}/task")) == 1
     assert daemon.stop(number) == 0
     assert os.listdir(peer.folder) == ["kubelet.sock"]
 

@@ -1,7 +1,7 @@
 import argparse
 import importlib
-import sys
 
+from hardpoint import log_output
 from hardpoint.compat.flags import ExitError
 from hardpoint.log import printable
 
@@ -25,6 +25,6 @@ def run(options: argparse.Namespace) -> int:
         if program := module.translate([*ours, *options.flags]):
             program.run()
     except ExitError as error:
-        print(f"{error.prefix}: {printable(str(error))}", file=sys.stderr)
+        log_output.print_last(f"{error.prefix}: {printable(str(error))}")
         return error.status
     return 0

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
+from hardpoint import log_output
 from hardpoint.log import printable
 from hardpoint.sdk.errors import Error, UsageError
 from hardpoint.version import __version__
@@ -40,13 +41,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = options.run(options)
         sys.stdout.flush()
     except Error as error:
-        print(f"hardpoint: {printable(str(error))}", file=sys.stderr)
+        log_output.print_last(f"hardpoint: {printable(str(error))}")
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    finally:
+        log_output.flush()
     _exit_despite_threads(status)
     return status
 
@@ -54,9 +57,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _exit_despite_threads(status: int) -> None:
     """Python waits at exit for every thread that a plugin started, even one that is stuck."""
     if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
-        timer = threading.Timer(1, os._exit, [status])
+        timer = threading.Timer(1, _exit_now, [status])
         timer.daemon = True
         timer.start()
+
+
+def _exit_now(status: int) -> None:
+    log_output.flush()
+    os._exit(status)
 
 
 def _parser(arguments: list[str]) -> argparse.ArgumentParser:
