@@ -5,39 +5,39 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from grpclib.client import Channel, Handler
 from grpclib.exceptions import GRPCError, StreamTerminatedError
-from grpclib.protocol import H2Protocol
 
 from hardpoint.host import sockets
 from hardpoint.sdk.errors import describe
 from hardpoint.tasks import isolated
-from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
+from hardpoint.wire.internals import Connection, OneConnectionChannel
+from hardpoint.wire.rpc import In, Method, Out, RpcError, Status
 
 
-class _OneConnection(Channel):
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(codec=Codec())
-        self._authority = "localhost"  # Strict servers refuse a socket's path here.
-        self._only = connection
+class _Outbound(Connection):
+    def __init__(self) -> None:
+        super().__init__()
+        self.greeted = asyncio.Event()
 
-    async def __connect__(self) -> H2Protocol:
-        if self._only.connection.is_closing():
-            raise StreamTerminatedError("the connection is closed")
-        return self._only
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if not self.is_closing():
+            self.greeted.set()
 
 
 class Client:
-    def __init__(self, connection: Connection) -> None:
+    """Calls over one connection, any number at once. Whatever goes wrong with a call is raised as an `RpcError`."""
+
+    def __init__(self, connection: _Outbound) -> None:
         self._connection = connection
-        self._channel = _OneConnection(connection)
+        self._channel = OneConnectionChannel(connection)
 
     @classmethod
     async def connect(cls, path: str) -> Self:
         """Raises OSError if nothing listens there."""
         sock = sockets.connect(path)
         loop = asyncio.get_running_loop()
-        _, connection = await loop.create_unix_connection(lambda: Connection(Handler(), client=True), sock=sock)
+        _, connection = await loop.create_unix_connection(_Outbound, sock=sock)
         return cls(connection)
 
     async def greeted(self) -> None:

@@ -4,25 +4,22 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any
 
-from grpclib import const
-from grpclib.events import _DispatchServerEvents
 from grpclib.exceptions import GRPCError, StreamTerminatedError
-from grpclib.server import Handler, Stream
 from h2.exceptions import ProtocolError
 
 from hardpoint.host import sockets
 from hardpoint.log import Notes
 from hardpoint.sdk.errors import DeviceError
 from hardpoint.tasks import Signal
-from hardpoint.wire.rpc import Codec, Connection, In, Method, Out, RpcError, Status
+from hardpoint.wire.internals import Calls, Connection, MethodHandler, ServerCall, send_encoded
+from hardpoint.wire.rpc import In, Method, Out, RpcError, Status
 
 MAX_CONNECTIONS = 256
 _LEAVE_THE_FILE_TO_US: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
-_PIECE = 48 * 1024
 _HANG_UP_TIMEOUT = 0.25
 _MAX_DETAIL = 2000  # A status travels in headers, which peers limit to 8 KiB.
 
@@ -31,43 +28,36 @@ Send = Callable[[Any], Awaitable[None]]
 
 
 class Server:
+    """One socket, its connections and their calls.
+
+    Methods are added before `start`. A handler refuses a call by raising `RpcError` or `DeviceError`, and is cancelled
+    when its caller leaves. Once `close` returns, no handler runs. It removes the socket's file only if that is ours.
+    """
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self._methods: dict[str, const.Handler] = {}
+        self._methods: dict[str, MethodHandler] = {}
         self._connections: set[_Inbound] = set()
         self._listener: asyncio.Server | None = None
         self._identity: object = None
         self._calls = 0
         self._activity = Signal()
-        self._dispatch = _DispatchServerEvents()
         self._notes = Notes()
 
     def unary(self, method: Method[In, Out], answer: Callable[[In], Awaitable[Out]]) -> None:
-        async def respond(request: In, send: Send) -> None:
-            await send(await answer(request))
-
-        self.stream(method, respond)
+        self._add(method, partial(self._answer_once, answer))
 
     def stream(self, method: Method[In, Out], respond: Callable[[In, Send], Awaitable[None]]) -> None:
-        async def handle(stream: Stream[In, Out]) -> None:
-            if not method.cardinality.server_streaming:
-                self._count_until_done(asyncio.current_task())
-            try:
-                request = await stream.recv_message()
-            except (AssertionError, NotImplementedError):  # How grpclib reports a short or compressed message.
-                request = None
-            if request is None:
-                raise GRPCError(Status.INVALID_ARGUMENT, "the request is missing, cut short or compressed")
-            try:
-                await respond(request, partial(_send, stream))
-            except RpcError as error:
-                raise _refusal(error.status, error.detail) from None
-            except DeviceError as error:
-                raise _refusal(Status.FAILED_PRECONDITION, str(error)) from None
-            except (ProtocolError, StreamTerminatedError):  # The caller left just as we answered.
-                raise GRPCError(Status.CANCELLED) from None
+        self._add(method, partial(_answer_in_a_stream, respond))
 
-        self._methods[method.path] = const.Handler(handle, method.cardinality, method.request, method.response)
+    def _add(self, method: Method[In, Out], handle: Callable[[ServerCall], Awaitable[None]]) -> None:
+        self._methods[method.path] = MethodHandler(handle, method.cardinality, method.request, method.response)
+
+    async def _answer_once(self, answer: Callable[[Any], Awaitable[Any]], call: ServerCall) -> None:
+        self._count_until_done(asyncio.current_task())
+        request = await _receive(call)
+        with _errors_as_statuses():
+            await call.send_message(await answer(request))
 
     def _count_until_done(self, call: "asyncio.Task[Any] | None") -> None:
         """A call's task ends only once its status is sent, too."""
@@ -126,20 +116,39 @@ class Server:
         await self._activity.until(lambda: not self._connections, _HANG_UP_TIMEOUT)
 
 
-async def _send(stream: Stream[Any, Any], message: Any) -> None:
-    if not isinstance(message, list):
-        return await stream.send_message(message)
-    # Piece by piece: grpclib would copy a large message five times, into fresh memory each time.
-    if not stream._send_initial_metadata_done:
-        await stream.send_initial_metadata()
-    piece = bytearray(b"\0" + sum(map(len, message)).to_bytes(4, "big"))
-    for part in message:
-        for start in range(0, len(part), _PIECE):
-            piece += part[start : start + _PIECE]
-            if len(piece) >= _PIECE:
-                await stream._stream.send_data(bytes(piece))
-                piece.clear()
-    return await stream._stream.send_data(bytes(piece)) if piece else None
+async def _answer_in_a_stream(respond: Callable[[Any, Send], Awaitable[None]], call: ServerCall) -> None:
+    request = await _receive(call)
+    with _errors_as_statuses():
+        await respond(request, partial(_send, call))
+
+
+async def _receive(call: ServerCall) -> Any:
+    try:
+        request = await call.recv_message()
+    except (AssertionError, NotImplementedError):  # How grpclib reports a short or compressed message.
+        request = None
+    if request is None:
+        raise GRPCError(Status.INVALID_ARGUMENT, "the request is missing, cut short or compressed")
+    return request
+
+
+async def _send(call: ServerCall, message: Any) -> None:
+    if isinstance(message, list):
+        await send_encoded(call, b"".join(message))  # A single part is not copied.
+    else:
+        await call.send_message(message)
+
+
+@contextlib.contextmanager
+def _errors_as_statuses() -> Iterator[None]:
+    try:
+        yield
+    except RpcError as error:
+        raise _refusal(error.status, error.detail) from None
+    except DeviceError as error:
+        raise _refusal(Status.FAILED_PRECONDITION, str(error)) from None
+    except (ProtocolError, StreamTerminatedError):  # The caller left just as we answered.
+        raise GRPCError(Status.CANCELLED) from None
 
 
 def _refusal(status: Status, detail: str) -> GRPCError:
@@ -148,8 +157,8 @@ def _refusal(status: Status, detail: str) -> GRPCError:
 
 class _Inbound(Connection):
     def __init__(self, server: Server) -> None:
-        self.calls = Handler(server._methods, Codec(), None, server._dispatch)
-        super().__init__(self.calls, client=False)
+        self.calls = Calls(server._methods)
+        super().__init__(self.calls)
         self._server = server
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
