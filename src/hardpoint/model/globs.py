@@ -1,4 +1,8 @@
-"""Shell-style patterns, where a word in braces matches as * does and is remembered."""
+"""Shell-style patterns for paths, where a word in braces matches as * does and is remembered.
+
+A path is split into levels, and each level into tokens. A level without wildcards stays a plain name, which needs
+no listing of its folder. Any other becomes a regex. As in a shell, wildcards do not match a leading dot.
+"""
 
 import re
 
@@ -11,9 +15,20 @@ from hardpoint.sdk.errors import UsageError
 MAX_LENGTH = 4096
 MAX_PARTS = 64
 _TOKEN = re.compile(
-    r"(?P<star>\*+)|\{(?P<word>" + WORD + r")\}|(?P<any>\?)|\[(?P<set>[!^]?+\]?+[^\]]*)\]|(?P<char>\{\{|\}\}|\\.|.)",
+    "|".join(
+        [
+            r"(?P<star>\*+)",
+            r"\{(?P<word>" + WORD + r")\}",
+            r"(?P<any>\?)",
+            r"\[(?P<set>[!^]?+\]?+[^\]]*)\]",  # A ] that comes first is a member.
+            r"(?P<char>\{\{|\}\}|\\.|.)",  # A doubled brace, an escape, or any other character.
+        ]
+    ),
     re.DOTALL,
 )
+_CHARACTER_OR_RANGE = re.compile("(.)(?:-(.))?", re.DOTALL)
+_NOT_HIDDEN = r"(?!\.)"
+_AS_LITTLE_AS_POSSIBLE, _ALL_THE_REST = ".*?", ".*"
 
 
 class Part(Struct, frozen=True):
@@ -25,6 +40,8 @@ class Part(Struct, frozen=True):
 
 
 class PathGlob(Struct, frozen=True):
+    """An absolute path with wildcards: as it was written, and level by level."""
+
     text: str
     parts: tuple[Part, ...]
 
@@ -34,7 +51,7 @@ class PathGlob(Struct, frozen=True):
         names = [name for name in text.split("/") if name not in ("", ".")]
         if len(text) > MAX_LENGTH or len(names) > MAX_PARTS:
             raise UsageError(f"a path can have at most {MAX_LENGTH} characters and {MAX_PARTS} levels")
-        parts = tuple(_part(name, text) for name in names)
+        parts = tuple(_parse_part(name, text) for name in names)
         if not parts or any(part.name in (".", "..") for part in parts):
             raise UsageError(f"{text!r} must name something below /, without '..'")
         return cls(text, parts)
@@ -44,47 +61,90 @@ class PathGlob(Struct, frozen=True):
         return tuple(dict.fromkeys(word for part in self.parts for word in part.words))
 
 
-def _part(name: str, whole: str) -> Part:
-    runs: list[list[str]] = [[]]  # What stands between the stars.
-    stars: list[str] = []
-    words: list[str] = []
-    literal: list[str] = []
-    tokens = list(_TOKEN.finditer(name))
-    for token in tokens:
-        if token["star"] or token["word"]:
-            stars.append("(%s)" if token["word"] else "%s")
-            words += [token["word"]] if token["word"] else []
-            runs.append([])
-        elif token["any"]:
-            runs[-1].append(".")
-        elif token["set"] is not None:
-            runs[-1].append(_character_set(token["set"], whole))
-        elif token[0] == "{":
-            raise UsageError(f"in {whole!r:.80}, braces take one word, as in {{card}}; list alternatives one by one")
-        elif token[0] == "[":
-            raise UsageError(f"in {whole!r:.80}, a '[' is never closed; write '\\[' for a bracket")
+class GlobRegex:
+    """Builds the regex for one name, from left to right, in a form that never takes exponential time.
+
+    A glob is a head of fixed length, then stars that are each followed by a run of fixed length. Where a run matches
+    first is as good as any later place, since the next star takes up the rest. So each star but the last takes as
+    little as it can, and is never tried again.
+    """
+
+    def __init__(self) -> None:
+        self._head = ""
+        self._stars: list[_Star] = []
+
+    def add_character(self, regex: str) -> None:
+        """`regex` matches one character."""
+        if self._stars:
+            self._stars[-1].run += regex
         else:
-            literal.append(token[0][-1])
-            runs[-1].append(re.escape(token[0][-1]))
-    if len(literal) == len(tokens):
-        return Part("".join(literal))
-    hidden = "" if name.startswith(".") else r"(?!\.)"
-    return Part(name, re.compile(hidden + without_backtracking(runs, stars), re.DOTALL), tuple(words))
+            self._head += regex
+
+    def add_star(self, *, captured: bool = False) -> None:
+        self._stars.append(_Star(captured))
+
+    def compile(self, *, skip_hidden: bool = False) -> re.Pattern[str]:
+        pieces = [_NOT_HIDDEN] if skip_hidden else []
+        pieces.append(self._head)
+        pieces += [_atomic(star.regex(_AS_LITTLE_AS_POSSIBLE)) for star in self._stars[:-1]]
+        pieces += [star.regex(_ALL_THE_REST) for star in self._stars[-1:]]
+        return re.compile("".join(pieces), re.DOTALL)
 
 
-def without_backtracking(runs: list[list[str]], stars: list[str]) -> str:
-    """Each star but the last takes as little as it can, once, so no pattern takes exponential time."""
-    regex = "".join(runs[0])
-    for number, (star, run) in enumerate(zip(stars, runs[1:], strict=True), 1):
-        regex += star % ".*" + "".join(run) if number == len(stars) else f"(?>{star % '.*?'}{''.join(run)})"
-    return regex
+class _Star(Struct):
+    captured: bool
+    run: str = ""
+
+    def regex(self, repetition: str) -> str:
+        if self.captured:
+            return f"({repetition}){self.run}"
+        return repetition + self.run
+
+
+def _atomic(regex: str) -> str:
+    return f"(?>{regex})"
+
+
+def _parse_part(name: str, whole: str) -> Part:
+    tokens = list(_TOKEN.finditer(name))
+    if all(token["char"] for token in tokens):
+        return Part("".join(_literal(token, whole) for token in tokens))
+    regex = GlobRegex()
+    for token in tokens:
+        if token["star"]:
+            regex.add_star()
+        elif token["word"]:
+            regex.add_star(captured=True)
+        elif token["any"]:
+            regex.add_character(".")
+        elif token["char"]:
+            regex.add_character(re.escape(_literal(token, whole)))
+        else:
+            regex.add_character(_character_set(token["set"], whole))
+    words = tuple(token["word"] for token in tokens if token["word"])
+    return Part(name, regex.compile(skip_hidden=not name.startswith(".")), words)
+
+
+def _literal(token: re.Match[str], whole: str) -> str:
+    """The character that a token stands for. An opening brace or bracket gets here only if it began no other token."""
+    if token["char"] == "{":
+        raise UsageError(f"in {whole!r:.80}, braces take one word, as in {{card}}; list alternatives one by one")
+    if token["char"] == "[":
+        raise UsageError(f"in {whole!r:.80}, a '[' is never closed; write '\\[' for a bracket")
+    return token["char"][-1]
 
 
 def _character_set(body: str, whole: str) -> str:
-    negated = body[0] in "!^"
+    """The regex for what stands between a pair of brackets."""
+    negation = ""
+    if body.startswith(("!", "^")):
+        negation, body = "^", body[1:]
     members = ""
-    for low, high in re.findall("(.)(?:-(.))?", body[negated:], re.DOTALL):
-        if high and high < low:
+    for low, high in _CHARACTER_OR_RANGE.findall(body):
+        if not high:
+            members += re.escape(low)
+        elif low <= high:
+            members += f"{re.escape(low)}-{re.escape(high)}"
+        else:
             raise UsageError(f"in {whole!r:.80}, the range {low}-{high} runs backwards")
-        members += re.escape(low) + (f"-{re.escape(high)}" if high else "")
-    return f"[{'^' * negated}{members}]"
+    return f"[{negation}{members}]"

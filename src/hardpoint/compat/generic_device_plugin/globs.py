@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from hardpoint.host.walk import Walk
-from hardpoint.model.globs import MAX_LENGTH, without_backtracking
+from hardpoint.model.globs import MAX_LENGTH, GlobRegex
 from hardpoint.model.names import LIST_LIMIT, MAX_IDS
 from hardpoint.sdk.errors import Error, UsageError
 
@@ -76,7 +76,7 @@ def _prune(levels: list[_Level]) -> dict[str, int]:
 
 
 def _compile(name: str, whole: str) -> re.Pattern[str]:
-    runs: list[list[str]] = [[]]
+    regex = GlobRegex()
     position = 0
     while position < len(name):
         token = _TOKEN.match(name, position)
@@ -85,17 +85,24 @@ def _compile(name: str, whole: str) -> re.Pattern[str]:
             raise UsageError(f"syntax error in pattern {whole!r:.80}: {fault}")
         position = token.end()
         if token["star"]:
-            runs.append([])
+            regex.add_star()
+        elif token["any"]:
+            regex.add_character(".")
         elif token["ranges"]:
-            runs[-1].append(_character_class(token["ranges"], token["negated"]))
+            regex.add_character(_character_class(token["ranges"], token["negated"]))
         else:
-            runs[-1].append("." if token["any"] else re.escape(token[0][-1]))
-    return re.compile(without_backtracking(runs, ["%s"] * (len(runs) - 1)), re.DOTALL)
+            unescaped = token[0][-1]
+            regex.add_character(re.escape(unescaped))
+    return regex.compile()
 
 
-def _character_class(body: str, negated: str) -> str:
-    ranges = [(low[-1], (high or low)[-1]) for low, high in _RANGE.findall(body)]
-    members = "".join(f"{re.escape(low)}-{re.escape(high)}" for low, high in ranges if low <= high)
-    if not members:  # A range that runs backwards is legal, and empty.
-        return "." if negated else "(?!)"
-    return f"[{negated}{members}]"
+def _character_class(body: str, negation: str) -> str:
+    members = ""
+    for first, last in _RANGE.findall(body):
+        low, high = first[-1], (last or first)[-1]  # Without the backslash of an escape.
+        if low <= high:  # A range that runs backwards is legal, and empty.
+            members += f"{re.escape(low)}-{re.escape(high)}"
+    if members:
+        return f"[{negation}{members}]"
+    any_character, no_character = ".", "(?!)"
+    return any_character if negation else no_character
