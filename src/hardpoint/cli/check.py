@@ -1,3 +1,9 @@
+"""`hardpoint check`: the flags and output of the conformance check.
+
+Each rule is shown as it is concluded, and the report follows. With `--json`, stdout has only the report. The status
+is 0 if the report is ok, 1 if not, and 130 after a signal.
+"""
+
 import argparse
 import os
 import signal
@@ -62,7 +68,10 @@ def run(options: argparse.Namespace) -> int:
     report = run_until_signalled(check.run(progress), (*STOP_SIGNALS, signal.SIGHUP))
     if report is None:
         return 130
-    output.print_json(_as_data(report)) if options.json else print(f"\n{report}")
+    if options.json:
+        output.print_json(_as_data(report))
+    else:
+        print(f"\n{report}")
     if options.junit:
         try:
             Path(options.junit).write_bytes(as_junit(report))

@@ -1,3 +1,9 @@
+"""`hardpoint compat`: runs a drop-in for another device plugin.
+
+All that follows the name goes to the drop-in's module, which reads it as the original would. A refusal keeps the
+prefix and exit status that the drop-in gives it.
+"""
+
 import argparse
 import importlib
 

@@ -1,3 +1,9 @@
+"""`hardpoint kubelet`: the embedded kubelet as a process, for a plugin in any language.
+
+It prints each event and each pod's fate, as text or as lines of JSON. It runs until a signal comes or its reader
+leaves, and then removes its sockets.
+"""
+
 import argparse
 import asyncio
 import json
@@ -67,13 +73,19 @@ async def _admit_when_possible(node: Node, pods: list[PodSpec], *, as_json: bool
     pending = list(pods)
     for pod in filter(missing, pending):
         text = f"pod {pod.namespace}/{pod.name}: Pending until there are devices of {', '.join(missing(pod))}"
-        _emit({"event": "pending", "message": text}) if as_json else output.line(text)
+        if as_json:
+            _emit({"event": "pending", "message": text})
+        else:
+            output.line(text)
     while pending:
         await node.changed.until(lambda: not all(map(missing, pending)))
         pod = next(pod for pod in pending if not missing(pod))
         pending.remove(pod)
         result = await pod_report.admit(node, pod)
-        _emit({"event": "pod", **result}) if as_json else pod_report.show(result)
+        if as_json:
+            _emit({"event": "pod", **result})
+        else:
+            pod_report.show(result)
 
 
 def _show_event(node: Node, event: Event, *, as_json: bool) -> None:

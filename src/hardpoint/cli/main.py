@@ -1,4 +1,8 @@
-"""Choosing the command, and turning errors into exit statuses."""
+"""Choosing the command, and turning errors into exit statuses.
+
+Only the chosen command's module is imported, which keeps the start short. Our own errors become one line on stderr,
+after the log: status 2 for a mistake in the input, and 1 for any other. No plugin's thread can hold up a clean exit.
+"""
 
 import argparse
 import gc

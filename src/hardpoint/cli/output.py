@@ -1,4 +1,8 @@
-"""Results for people to read. Text from files and hardware is never taken for markup or control codes."""
+"""Results for people to read, on stdout.
+
+Text from files and hardware is never taken for markup or control codes. Styles apply only on a terminal, and the
+text is the same without them.
+"""
 
 import json
 import sys

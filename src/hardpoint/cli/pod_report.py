@@ -1,4 +1,8 @@
-"""A pod's fate, for `try` and `kubelet`."""
+"""A pod's fate, for `try` and `kubelet`.
+
+`admit` gives the result as plain data, which is also the JSON output, so its keys are public. `show` prints that
+same data, so the two outputs cannot disagree.
+"""
 
 import argparse
 from typing import Any, get_args
@@ -11,6 +15,7 @@ from hardpoint.testing.kubelet.pods import Container, PodError, PodSpec
 from hardpoint.testing.kubelet.topology import MAX_NUMA_NODES, Policy, Scope
 
 _LONGEST_VALUE = 200
+# By words of the real kubelet's messages, since one reason covers most of these. The first that is found applies.
 _EXPLANATIONS = {
     "requested number of devices unavailable": "The pod asks for more devices than are healthy and free. "
     "A cluster would leave it Pending until there are enough.",

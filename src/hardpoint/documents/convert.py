@@ -1,6 +1,7 @@
-"""Nodes to the types of a schema.
+"""Elements to the types of a schema.
 
-msgspec holds the schema and converts scalars. The tree is walked here because its errors know no lines.
+msgspec holds the schema and converts scalars. The tree is walked here because its errors know no lines. The schema
+decides what a scalar is, so `0403` stays text where text is wanted.
 """
 
 import functools
@@ -52,6 +53,8 @@ def _shape(kind: Any) -> type:
 
 
 class _Converter:
+    """Walks a tree and its type together, and stops at the first mistake. `where` is the path of keys so far."""
+
     def __init__(self, ignore_unknown: bool) -> None:
         self._ignore_unknown = ignore_unknown
 

@@ -1,3 +1,9 @@
+"""The tree that a document is parsed into.
+
+Each element knows its file and line, so that whoever finds a mistake in it can point there. An alias shares its
+anchor's element, so a finished tree must not be changed.
+"""
+
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,7 +44,9 @@ class Element(Struct):
     def kind(self) -> str:
         if isinstance(self.value, str):
             return repr(self.value) if len(self.value) < 60 else repr(self.value[:60]) + "..."
-        return "nothing" if self.value is None else "a list" if isinstance(self.value, list) else "a mapping"
+        if self.value is None:
+            return "nothing"
+        return "a list" if isinstance(self.value, list) else "a mapping"
 
     def typed(self) -> Any:
         """Plain Python values, with bare numbers and booleans converted. `0403` stays text."""

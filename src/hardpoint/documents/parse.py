@@ -1,4 +1,8 @@
-"""YAML events to nodes. Limits are checked as the events arrive, so a hostile file is refused early."""
+"""YAML and JSON text to elements.
+
+PyYAML gives the events, and the tree is built here, so that scalars stay as they were typed and keep their lines.
+Limits are checked as the events arrive, so a hostile file is refused early.
+"""
 
 import re
 from collections.abc import Iterator
@@ -45,11 +49,10 @@ def _json_as_yaml(text: str) -> str:
     """JSON has two things that YAML lacks: tabs anywhere between values, and escaped surrogate pairs."""
 
     def join(escape: re.Match[str]) -> str:
-        return (
-            chr(0x10000 + (int(escape[1], 16) & 0x3FF) * 0x400 + (int(escape[2], 16) & 0x3FF))
-            if escape[1]
-            else escape[0]
-        )
+        if not escape[1]:  # An escaped backslash, which is matched so that no pair begins in it.
+            return escape[0]
+        high, low = int(escape[1], 16) & 0x3FF, int(escape[2], 16) & 0x3FF
+        return chr(0x10000 + high * 0x400 + low)
 
     return re.sub(r"(?i)\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", join, text.replace("\t", " "))
 
@@ -73,6 +76,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Docume
 
 
 class _Builder:
+    """Builds the documents of one file from its events.
+
+    An alias is not copied, but it counts towards the limits of size and depth as if it were. So whoever walks the tree
+    later does a bounded amount of work.
+    """
+
     def __init__(self, source: str, events: Iterator[Any]) -> None:
         self._source = source
         self._events = events

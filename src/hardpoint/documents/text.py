@@ -1,4 +1,8 @@
-"""A file's text, however it was saved."""
+"""A file's text, however it was saved.
+
+UTF-8, UTF-16 and UTF-32 are read, and every line ending becomes a newline. No more than the limit is ever read.
+`read_text` blocks.
+"""
 
 import codecs
 import os

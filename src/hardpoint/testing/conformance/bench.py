@@ -1,4 +1,8 @@
-"""A kubelet, a plugin and their neighbours, with the moves that the steps of a check make."""
+"""A kubelet, a plugin and their neighbours, with the moves that the steps of a check make.
+
+All steps share one bench. A step may leave the plugin dead or unregistered, so the suite calls `revive` before the
+next one. That way one fault breaks one rule.
+"""
 
 import asyncio
 import os
@@ -19,6 +23,12 @@ _NEIGHBOUR = "another-plugin.sock"
 
 
 class Bench:
+    """The embedded kubelet, the plugin's process, the observer and the verdicts of one check.
+
+    While the kubelet runs, another plugin's socket lies beside its own. Whether the plugin spared them is judged before
+    each stop of the kubelet, since its next start clears the folder.
+    """
+
     def __init__(
         self,
         tasks: TaskGroup,

@@ -1,35 +1,40 @@
-"""The second step: what the kubelet asks of a plugin for a pod."""
+"""The second step: what the kubelet asks of a plugin for a pod.
+
+Each resource is called once, also one that registers late. A call that hangs or ends the plugin breaks its own rule,
+and the rules that were not tried by then are skipped.
+"""
 
 import asyncio
 import re
 from collections.abc import Iterator
 
 from hardpoint.sdk.errors import Error
+from hardpoint.tasks import TaskGroup
 from hardpoint.testing.conformance.bench import Bench
 from hardpoint.testing.kubelet.plugin_client import PRE_START_TIMEOUT
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
 from hardpoint.wire.rpc import In, Method, Out, RpcError, Status
 
-RULES = (
-    *("allocate-one", "allocate-many", "allocate-containers", "allocate-repeated", "allocate-concurrent"),
-    *(
-        "answers-valid",
-        "preferred-answers",
-        "preferred-valid",
-        "pre-start",
-        "allocate-unknown",
-        "answers-promptly",
-        "stays-up",
-    ),
+_RULES_THAT_NEED_A_DEVICE = (
+    "allocate-one",
+    "allocate-many",
+    "allocate-containers",
+    "allocate-repeated",
+    "allocate-concurrent",
+    "answers-valid",
+    "preferred-answers",
+    "preferred-valid",
+    "pre-start",
 )
+RULES = (*_RULES_THAT_NEED_A_DEVICE, "allocate-unknown", "answers-promptly", "stays-up")
 _UNKNOWN_ID = "hardpoint-check-no-such-device"
 _MOST_IDS = 32
 _CRASH_SHOWS_WITHIN = 0.3
 
 
 class _CannotGoOnError(Error):
-    pass
+    """The plugin hangs or has exited, so further calls would show nothing."""
 
 
 async def try_calls(bench: Bench) -> None:
@@ -53,6 +58,8 @@ async def try_calls(bench: Bench) -> None:
 
 
 class _Calls:
+    """The calls to one resource, made past the kubelet's accounts, so that IDs can be repeated or made up."""
+
     def __init__(self, bench: Bench, resource: str) -> None:
         self._bench = bench
         self._resource = resource
@@ -67,7 +74,8 @@ class _Calls:
             await self._pre_start()
         fault = await self._allocate([[_UNKNOWN_ID]], "Allocate with an unknown ID", inspect=False)
         self._judge("allocate-unknown", None if fault else f"it allocated {_UNKNOWN_ID!r}, which it never listed")
-        self._bench.verdicts.skip(RULES[:9], "no device is healthy" if not self._ids else "no allocation succeeded")
+        why_untried = "no allocation succeeded" if self._ids else "no device is healthy"
+        self._bench.verdicts.skip(_RULES_THAT_NEED_A_DEVICE, why_untried)
 
     async def check_alive(self, after: str) -> bool:
         exits = self._bench.subject.exits
@@ -81,23 +89,40 @@ class _Calls:
     async def _allocations(self) -> None:
         """IDs are fresh for as long as they last, so that a refusal to repeat one breaks that rule alone."""
         ids, verdicts = self._ids, self._bench.verdicts
-        self._judge("allocate-one", fault := await self._allocate([ids[:1]]))
+        fault = await self._allocate([ids[:1]])
+        self._judge("allocate-one", fault)
         if fault:
             return
-        self._judge("allocate-repeated", repeat_fault := await self._allocate([ids[:1]]))
+        repeat_fault = await self._allocate([ids[:1]])
+        self._judge("allocate-repeated", repeat_fault)
         pool = ids[1:] if repeat_fault else [*ids[1:], *ids[:1]] * 8
         for rule, size in (("allocate-many", 2), ("allocate-containers", 2), ("allocate-concurrent", 4)):
             some, pool = pool[:size], pool[size:]
             if len(some) < size or (len(set(some)) < 2 and rule == "allocate-many"):
                 verdicts.skip([rule], "too few devices are healthy")
             elif rule == "allocate-concurrent":
-                faults = await asyncio.gather(*(self._allocate([[id]]) for id in some), return_exceptions=True)
-                for outcome in faults:
-                    if isinstance(outcome, BaseException):
-                        raise outcome
-                    self._judge(rule, outcome)
+                await self._allocate_at_once(some)
+            elif rule == "allocate-many":
+                self._judge(rule, await self._allocate([some]))
             else:
-                self._judge(rule, await self._allocate([some] if rule == "allocate-many" else [[id] for id in some]))
+                self._judge(rule, await self._allocate([[id] for id in some]))
+
+    async def _allocate_at_once(self, ids: list[str]) -> None:
+        """Every call runs to its end, even if another shows that the step cannot go on."""
+
+        async def attempt(id: str) -> str | _CannotGoOnError | None:
+            try:
+                return await self._allocate([[id]])
+            except _CannotGoOnError as error:
+                return error
+
+        async with TaskGroup() as tasks:
+            attempts = [tasks.start(attempt(id)) for id in ids]
+            await asyncio.wait(attempts)
+        for outcome in (task.result() for task in attempts):
+            if isinstance(outcome, _CannotGoOnError):
+                raise outcome
+            self._judge("allocate-concurrent", outcome)
 
     async def _allocate(self, containers: list[list[str]], what: str = "", *, inspect: bool = True) -> str | None:
         what = what or f"Allocate of {containers}"

@@ -1,3 +1,5 @@
+"""A report as JUnit XML, for CI: one test case for each rule. The plugin's text is escaped, so the XML is valid."""
+
 from xml.etree import ElementTree
 
 from hardpoint.log import printable

@@ -48,9 +48,12 @@ def _make_mount_point() -> None:
         source, target = f"{old}/{name}", f"{parent}/{name}"
         if os.path.islink(source):
             os.symlink(os.readlink(source), target)
+            continue
+        if os.path.isdir(source):
+            os.mkdir(target)
         else:
-            os.mkdir(target) if os.path.isdir(source) else open(target, "x").close()
-            _mount(source, target, None, _BIND | _RECURSIVE)
+            open(target, "x").close()
+        _mount(source, target, None, _BIND | _RECURSIVE)
     os.mkdir(_KUBELET_ROOT)
 
 

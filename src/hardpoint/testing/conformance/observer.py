@@ -1,4 +1,8 @@
-"""The rules that are judged by watching: every registration and every list, for the whole check."""
+"""The rules that are judged by watching: every registration and every list, for the whole check.
+
+The observer listens to the embedded kubelet's events and never calls the plugin. The steps read from it which
+resources, registrations and streams there are.
+"""
 
 import os
 from collections import Counter
@@ -8,6 +12,7 @@ from hardpoint.model.names import resource_name_fault
 from hardpoint.sdk.device import MAX_ID_LENGTH
 from hardpoint.testing.conformance.verdicts import Verdicts
 from hardpoint.testing.kubelet.events import Event
+from hardpoint.testing.kubelet.manager import DialError, OptionsError
 from hardpoint.testing.kubelet.plugin_client import PluginClient
 from hardpoint.wire import deviceplugin as api
 from hardpoint.wire.generated import deviceplugin_pb2 as pb
@@ -16,6 +21,11 @@ LIST_RULES = ("ids-unique", "ids-short", "health-values", "numa-nodes")
 
 
 class Observer:
+    """What the plugin has done so far, across all runs of the kubelet.
+
+    `pending` and `open_streams` are of the running kubelet only, and are cleared when it stops.
+    """
+
     def __init__(self, verdicts: Verdicts, folder: str) -> None:
         self._verdicts = verdicts
         self._folder = folder
@@ -34,9 +44,9 @@ class Observer:
             self._registering(subject)
         elif event.kind == "refused":
             self.pending.discard(event.resource)
-            if "device plugin options" in event.text:
+            if isinstance(event.error, OptionsError):
                 self._verdicts.judge("options", str(event))
-            elif "failed to dial" in event.text and self._is_first(event.resource):
+            elif isinstance(event.error, DialError) and self._is_first(event.resource):
                 self._verdicts.judge("serves-first", str(event))
         elif event.kind == "registered" and isinstance(subject, PluginClient):
             self._registered(subject)
@@ -44,7 +54,7 @@ class Observer:
             self._listed(event.resource, subject)
         elif event.kind == "ended" and isinstance(subject, PluginClient):
             self.open_streams.get(event.resource, set()).discard(subject)
-            if "larger than max" in event.text:
+            if "larger than max" in event.text:  # The plugin's own gRPC library may say so, and only in words.
                 self._verdicts.judge("list-size", str(event))
             else:
                 self.ends = [*self.ends[-100:], event]

@@ -1,4 +1,8 @@
-"""The later steps: whatever can happen to a plugin on a node."""
+"""The later steps: whatever can happen to a plugin on a node.
+
+Each step stages one event, such as a kubelet restart or a SIGKILL, and judges whether the plugin comes back.
+It may leave the plugin in any state, since the suite revives it for the next step.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,8 @@
-"""What a check found."""
+"""What a check found: a result for every rule, and the text that explains the broken ones.
+
+`Report` and `Result` reach users' tests, so their fields are public. A report in which every rule was skipped is
+not `ok`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -72,7 +76,7 @@ class Report:
 
     def _summary(self) -> str:
         counts = ", ".join(f"{sum(r.status == status for r in self.results)} {status}" for status in LABELS)
-        restarts = f" The plugin exited {self.restarts} time(s), and was restarted as a DaemonSet would." * bool(
-            self.restarts
-        )
-        return f"Rules: {counts.replace('warning', 'warned')}.{restarts}"
+        summary = f"Rules: {counts.replace('warning', 'warned')}."
+        if self.restarts:
+            summary += f" The plugin exited {self.restarts} time(s), and was restarted as a DaemonSet would."
+        return summary

@@ -1,4 +1,8 @@
-"""The rules. Their names are public, and stay."""
+"""The rules, in the order of the report. Their names are public, and stay.
+
+Each says what it demands, what happens on a cluster if it is broken, and how to mend the plugin. A broken MUST fails
+the check. A broken SHOULD is a warning, unless the check is strict.
+"""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,8 @@
-"""The folders of one check, which are gone afterwards."""
+"""The folders of one check, which are gone afterwards.
+
+By default the plugin gets a mount namespace, where a temporary folder stands in for the kubelet's. With
+`--plugin-dir` it uses the given folder, which is refused if it holds a kubelet's files or any socket.
+"""
 
 import contextlib
 import os
@@ -72,6 +76,13 @@ def _borrowed(folder: str) -> Iterator[str]:
             for name in set(os.listdir(folder)) - (before or set()):
                 path = f"{folder}/{name}"
                 if not before or name == checkpoint.NAME or sockets.is_socket(path):
-                    shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
+                    _remove(path)
             for made in missing:
                 made.rmdir()
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        os.unlink(path)

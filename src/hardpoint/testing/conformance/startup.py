@@ -1,12 +1,14 @@
-"""The first step: registration and lists."""
+"""The first step: registration and lists.
+
+It starts the kubelet and the plugin, and waits until no further resource appears. Those that are served by then
+become the bench's resources. If there is none, the later steps are skipped.
+"""
 
 from hardpoint.testing.conformance.bench import Bench
 from hardpoint.testing.conformance.observer import LIST_RULES
 
-RULES = (
-    *("registers", "registration-valid", "endpoint-name", "serves-first", "options", "options-agree"),
-    *("list-sent", "list-size", "stream-open", *LIST_RULES, "lists-on-change"),
-)
+_REGISTRATION_RULES = ("registers", "registration-valid", "endpoint-name", "serves-first", "options")
+RULES = (*_REGISTRATION_RULES, "options-agree", "list-sent", "list-size", "stream-open", *LIST_RULES, "lists-on-change")
 _QUIET = 1.0  # For further resources to appear, and for a stream to show that it stays.
 _EXITS_THAT_MAKE_A_LOOP = 4
 
@@ -47,7 +49,7 @@ def _is_settled(bench: Bench) -> bool:
 
 def _judge(bench: Bench) -> None:
     observer, verdicts = bench.observer, bench.verdicts
-    if not any(map(verdicts.is_broken, RULES[:5])):
+    if not any(map(verdicts.is_broken, _REGISTRATION_RULES)):
         for name in observer.pending - observer.resources.keys():
             verdicts.judge("serves-first", f"{name}: the kubelet's call back was not answered in {bench.timeout:g} s")
     for name in observer.resources:

@@ -1,4 +1,8 @@
-"""The order of a check."""
+"""The order of a check.
+
+Startup always runs, and each later step only if one of its rules is selected. Every rule ends with a result, if
+only "skipped". However the check ends, the plugin is killed and its folders are removed.
+"""
 
 import math
 import shutil
@@ -19,6 +23,8 @@ DEFAULT_TIMEOUT = 10.0
 
 
 class _Step(NamedTuple):
+    """A step concludes its `rules`. It also runs for those in `also_for`, to which it only adds evidence."""
+
     play: Callable[[Bench], Awaitable[None]]
     rules: Sequence[str]
     also_for: Sequence[str] = ()
@@ -38,6 +44,8 @@ _STEPS = (
 
 @dataclass(frozen=True)
 class Check:
+    """A plugin's command and the options of its check. Bad options are refused here, before anything runs."""
+
     command: Sequence[str]
     plugin_dir: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)

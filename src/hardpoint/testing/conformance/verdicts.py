@@ -1,3 +1,9 @@
+"""The results of a check while it runs.
+
+The steps and the observer may judge a rule any number of times. The first fault stays, and a skip never replaces
+a result.
+"""
+
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""Which devices exist, and which containers hold them."""
+"""Which devices exist, and which containers hold them.
+
+The device manager enters each list, and allocation enters each answer. Nothing here does I/O. A device stays in use
+until its pod is dropped by `keep_only`, even if its plugin no longer lists it.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -33,6 +37,11 @@ class ListedDevices:
 
 
 class Accounts:
+    """Each resource's last list, and each container's devices.
+
+    `in_use` has every ID of every record. It may have more: the IDs of an Allocate that returned no answer.
+    """
+
     def __init__(self, records: Iterable[Assignment] = (), resources: Iterable[str] = ()) -> None:
         self.devices = {name: ListedDevices() for name in resources}
         self.in_use: dict[str, set[str]] = {}

@@ -1,4 +1,8 @@
-"""Whether a pod is admitted: topology, then each container's devices, then the node's totals."""
+"""Whether a pod is admitted: topology, then each container's devices, then the node's totals.
+
+The node admits one pod at a time. A refusal is a `PodError` with the real kubelet's reason and message. What the
+pod had got by then stays in the accounts, until the node deletes the pod.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,6 +28,12 @@ def rejection(reason: str, message: str) -> PodError:
 
 
 class Admission:
+    """One attempt to admit one pod.
+
+    Containers get their devices in order. Those of an init container are offered again to the containers after it,
+    until a sidecar or an app container takes them.
+    """
+
     def __init__(self, manager: DeviceManager, machine: Machine, pod: PodSpec, *, was_running: bool) -> None:
         self._manager = manager
         self._accounts = manager.accounts

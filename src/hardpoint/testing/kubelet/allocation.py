@@ -1,4 +1,8 @@
-"""Choosing one container's devices of one resource, step by step as the real kubelet does."""
+"""Choosing one container's devices of one resource, step by step as the real kubelet does.
+
+An init container's devices come first, then those on the pod's NUMA nodes, then any other. The plugin's preference
+is asked where there is a choice. A container that has a record keeps it, and Allocate is not called again.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -65,6 +69,7 @@ async def _choose(manager: DeviceManager, claim: Claim) -> list[str]:
     chosen: dict[str, None] = {}
 
     def take(ids: Iterable[str]) -> bool:
+        """Take as many as are still needed. True once there are enough."""
         chosen.update(dict.fromkeys(islice((id for id in ids if id not in chosen), claim.count - len(chosen))))
         return len(chosen) == claim.count
 
@@ -88,15 +93,19 @@ async def _choose(manager: DeviceManager, claim: Claim) -> list[str]:
         )
     aligned, unaligned, without = _by_affinity(free, manager.accounts.devices[claim.resource].topology, claim.numa_mask)
     if len(aligned) > needed:
-        _ = take(await preferred(aligned)) or take(aligned)
-    else:
-        _ = take(aligned) or take(await preferred(free)) or take(unaligned) or take(without)
+        take(await preferred(aligned))
+        take(aligned)
+    elif not take(aligned):
+        take(await preferred(free))
+        take(unaligned)
+        take(without)
     return list(chosen)
 
 
 def _by_affinity(
     free: list[str], topology: dict[str, tuple[int, ...]], mask: int | None
 ) -> tuple[list[str], list[str], list[str]]:
+    """The devices on the mask's NUMA nodes, those on other nodes, and those on none."""
     if mask is None or not topology:
         return [], [], free
     touches = {nodes: bool(mask_of(nodes) & mask) for nodes in set(topology.values())}

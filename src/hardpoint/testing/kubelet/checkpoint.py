@@ -1,4 +1,8 @@
-"""The kubelet's own file format, which either can read from the other."""
+"""The kubelet's checkpoint file, in the real kubelet's format, so that each can read the other's.
+
+This module encodes and decodes; the device manager does the I/O. The checksum covers the data as Go prints it, where
+a nil list differs from an empty one. So the structs here keep None and empty apart.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

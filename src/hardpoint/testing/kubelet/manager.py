@@ -1,4 +1,8 @@
-"""One run of the device manager: its plugins, their lists, and the checkpoint."""
+"""One run of the device manager: its plugins, their lists, and the checkpoint.
+
+The node makes a new manager at each start of its kubelet, and only the checkpoint passes from one to the next.
+The checkpoint is written after every list and every allocation.
+"""
 
 import asyncio
 import os
@@ -7,6 +11,7 @@ from typing import Any, TypeVar
 
 from hardpoint.host.files import write_atomically
 from hardpoint.sdk.errors import Error
+from hardpoint.tasks import Supervised, TaskGroup, forever
 from hardpoint.testing.kubelet import checkpoint
 from hardpoint.testing.kubelet.accounts import Accounts, ListedDevices
 from hardpoint.testing.kubelet.events import Event, Report
@@ -20,7 +25,21 @@ DIAL_TIMEOUT = 10.0
 T = TypeVar("T")
 
 
+class DialError(Error):
+    """Nothing answered on the socket that a plugin registered."""
+
+
+class OptionsError(Error):
+    """A plugin failed the kubelet's first call."""
+
+
 class DeviceManager:
+    """The connection to each plugin, the task that reads its lists, and the accounts that they feed.
+
+    When a plugin's stream ends, its devices turn Unhealthy. Its resource is forgotten after the grace period, unless a
+    plugin registers it again. After `close`, no task runs and no connection is open.
+    """
+
     def __init__(self, folder: str, report: Report) -> None:
         self._checkpoint = os.path.join(folder, checkpoint.NAME)
         self._report = report
@@ -28,25 +47,34 @@ class DeviceManager:
         self.endpoints = {name: PluginClient(name) for name in self.accounts.devices}
         self._clients: dict[str, PluginClient] = {}
         """By resource name alone, as in the real one. That is why an old plugin's exit drops its successor."""
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = TaskGroup()
+        self._owner: Supervised | None = None
         self._closed = False
         self._expiry: asyncio.TimerHandle | None = None
         self._expire_later()
 
+    async def start(self) -> None:
+        """The tasks get an owner of their own, since the task that starts a kubelet may end long before it stops."""
+        ready = asyncio.Event()
+
+        async def own_tasks() -> None:
+            async with TaskGroup() as self._tasks:
+                ready.set()
+                await forever()
+
+        self._owner = Supervised(own_tasks)
+        await ready.wait()
+
     def spawn(self, job: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        task = asyncio.create_task(job)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        """Run a job until `close`. If it fails, that is logged and the other jobs end too."""
+        return self._tasks.start(job)
 
     async def close(self) -> None:
         self._closed = True
         if self._expiry:
             self._expiry.cancel()
-        tasks = list(self._tasks)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        if self._owner:
+            await self._owner.stop()
         for endpoint in self.endpoints.values():
             if endpoint.client:
                 endpoint.client.close()
@@ -60,7 +88,7 @@ class DeviceManager:
         except BaseException as error:
             client.close()
             if isinstance(error, RpcError):
-                raise Error(f"failed to get device plugin options: {error}") from None
+                raise OptionsError(f"failed to get device plugin options: {error}") from None
             raise
         endpoint.request = request
         self._clients[resource] = self.endpoints[resource] = endpoint
@@ -144,5 +172,7 @@ async def _dial(path: str) -> Client:
         if client:
             client.close()
         if isinstance(error, TimeoutError):
-            raise Error(f"failed to dial device plugin: context deadline exceeded ({path} does not answer)") from None
+            raise DialError(
+                f"failed to dial device plugin: context deadline exceeded ({path} does not answer)"
+            ) from None
         raise

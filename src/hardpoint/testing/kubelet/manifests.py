@@ -1,4 +1,8 @@
-"""The pods in Kubernetes manifests."""
+"""The pods in Kubernetes manifests.
+
+`try`, `kubelet` and the fixture read their pods here. Only the keys that bear on devices are read, and others are
+ignored. A mistake is refused with its file and line. An object that runs no pod is noted in `skipped`.
+"""
 
 import json
 import uuid
@@ -110,6 +114,8 @@ def uid_for(namespace: str, name: str) -> str:
 
 @dataclass
 class Manifests:
+    """The pods of all documents so far, one for each replica. No two in a namespace have the same name."""
+
     pods: list[PodSpec] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 

@@ -1,4 +1,8 @@
-"""A node: pods that outlive any one run of its kubelet."""
+"""A node: pods that outlive any one run of its kubelet.
+
+This is the way into the embedded kubelet. Plugins reach it through registration.py. A pod passes admission.py,
+which calls allocation.py for each container and resource, and then start.py.
+"""
 
 import asyncio
 import contextlib
@@ -42,6 +46,12 @@ class Places:
 
 
 class Node:
+    """The pods, and the kubelet's sockets and device manager while it runs.
+
+    Pods are admitted one at a time, as on a real node. A pod that is refused or cannot start is deleted, which frees
+    its devices. Every event goes to `listeners`, and then wakes those who wait on `changed`.
+    """
+
     def __init__(self, places: Places, machine: Machine | None = None) -> None:
         self.places = places
         self.listeners: list[Callable[[Event], None]] = []
@@ -77,6 +87,7 @@ class Node:
             self._prepare_folders()
             manager = self._manager = DeviceManager(places.plugin_dir, self._report)
             self._known_capacity = self.capacity()
+            await manager.start()
             registrar = Registrar(manager, places.plugin_dir, self._report, places.root_for_plugins)
             registration = Server(places.kubelet_socket)
             registration.unary(api.REGISTER, registrar.register)
@@ -218,7 +229,8 @@ class Node:
     def _report(self, event: Event) -> None:
         if event.kind in ("list", "expired"):
             self._known_capacity[event.resource] = 0
-            self._known_capacity = self.capacity() if self.running else self._known_capacity
+            if self.running:
+                self._known_capacity = self.capacity()
         for listener in self.listeners:
             listener(event)
         self.changed.notify()

@@ -1,4 +1,7 @@
-"""The calls to one registered plugin. Each has one container request and is never retried."""
+"""The calls to one registered plugin.
+
+As in the real kubelet, each call has one container request and is never retried. Only PreStartContainer has a timeout.
+"""
 
 import asyncio
 
@@ -12,6 +15,8 @@ GRACE_PERIOD = 300.0
 
 
 class PluginClient:
+    """One registration of a resource. Once it is stopped, its calls fail, and it expires after the grace period."""
+
     def __init__(self, resource: str, client: Client | None = None, path: str = "") -> None:
         """Without a client it is a resource from the checkpoint, stopped from the start."""
         self.resource = resource

@@ -1,4 +1,8 @@
-"""The pod resources API."""
+"""The pod resources API, which `hardpoint status` and monitoring agents ask who holds a device.
+
+It answers from the accounts and changes nothing. Like the real one, it leaves plain init containers out, and refuses
+callers that ask too often.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -15,6 +19,8 @@ _CALLS_A_SECOND, _BURST = 100, 10
 
 
 class PodResources:
+    """The API's three calls and their shared rate limit. The node starts and closes `server`."""
+
     def __init__(self, path: str, accounts: Accounts, pods: Callable[[], Iterable[PodSpec]]) -> None:
         self._accounts = accounts
         self._pods = pods

@@ -1,4 +1,8 @@
-"""Pods as the device manager sees them, and what they get."""
+"""Pods as the device manager sees them, and what they get.
+
+A spec is what a manifest asks for, and never changes. A `Pod` and its `Container`s are the outcome, which the
+fixture hands to users' tests, so their fields are public.
+"""
 
 import enum
 from collections import Counter

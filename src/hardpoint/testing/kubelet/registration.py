@@ -1,4 +1,8 @@
-"""The two ways in which a plugin makes itself known."""
+"""The two ways in which a plugin makes itself known.
+
+It calls Register on the kubelet's socket, or it puts a socket in the registry's folder and is asked who it is.
+Both ways pass the same checks, and end with the device manager dialling the plugin.
+"""
 
 import asyncio
 import contextlib
@@ -25,6 +29,8 @@ _REGISTRY_RETRY = 0.5
 
 
 class Registrar:
+    """Checks registrations and hands them to the device manager, which owns the tasks. Each refusal is reported."""
+
     def __init__(self, manager: DeviceManager, folder: str, report: Report, root_for_plugins: str | None) -> None:
         self._root_for_plugins = root_for_plugins
         self._manager = manager
@@ -64,7 +70,8 @@ class Registrar:
             with contextlib.suppress(OSError, RpcError):
                 if resource := await self._greet(path):
                     break
-            await asyncio.sleep(pause := min(pause * 2, _REGISTRY_RETRY))
+            pause = min(pause * 2, _REGISTRY_RETRY)
+            await asyncio.sleep(pause)
         try:
             await asyncio.Event().wait()
         finally:
@@ -96,6 +103,6 @@ class Registrar:
                 raise Error(f'the ResourceName "{name}" is invalid: {fault}')
             await self._manager.connect(name, path, request)
         except Error as error:
-            self._report(Event("refused", name, f"refused: {error}", request))
+            self._report(Event("refused", name, f"refused: {error}", request, error))
             return str(error)
         return ""

@@ -1,4 +1,8 @@
-"""Starting a container: PreStartContainer, then the stored answers, merged."""
+"""Starting a container: PreStartContainer, then the stored answers, merged.
+
+Allocate is not called here, so a restarted container gets the answers from its admission. Where two resources set
+the same path or variable, the first wins. The container's own variables win over both.
+"""
 
 from hardpoint.sdk.errors import Error
 from hardpoint.testing.kubelet.manager import DeviceManager

@@ -1,4 +1,8 @@
-"""Topology hints and the policies that merge them. A mask has one bit for each NUMA node."""
+"""Topology hints and the policies that merge them, as in the kubelet's topology manager.
+
+A mask has one bit for each NUMA node. A resource gives a hint for each set of nodes that could meet its request,
+and prefers the narrowest. Admission merges the hints of all resources into one. Nothing here has state.
+"""
 
 import itertools
 from collections import Counter
