@@ -10,12 +10,24 @@ import pytest
 from hypothesis import settings
 
 from tests.kit.command import HARDPOINT, Process
+from tests.kit.guard import runtime_guard
 
+runtime_guard.install()
 os.environ["GRPC_VERBOSITY"] = "NONE"
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.register_profile("long", deadline=None, database=None, max_examples=20_000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(autouse=True)
+def breaches(monkeypatch):
+    """The file in which the guard reports a blocked event loop or a dead task. The test fails unless it stays empty."""
+    with tempfile.NamedTemporaryFile(prefix="hp-breaches-") as report:
+        monkeypatch.setenv(runtime_guard.REPORT, report.name)
+        monkeypatch.setenv("PYTHONPATH", os.path.dirname(runtime_guard.__file__), prepend=os.pathsep)
+        yield Path(report.name)
+        assert not (found := Path(report.name).read_text()), "\n".join(dict.fromkeys(found.splitlines()))[:5000]
 
 
 @pytest.fixture

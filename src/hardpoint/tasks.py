@@ -7,10 +7,12 @@ group's owner hears of a failure at once, and a supervised job's failure is logg
 import asyncio
 import contextlib
 import contextvars
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, Self, TypeVar
 
 from hardpoint.log import log
+from hardpoint.sdk.errors import Error
 
 T = TypeVar("T")
 SAFETY_INTERVAL = 60.0
@@ -47,7 +49,7 @@ class TaskGroup:
             except asyncio.CancelledError:  # The children's own clean-up still has to end first.
                 cancelled = True
         if self._failure and (cancelled or isinstance(error, Exception)):
-            log.error("internal error in a task that was ending", exc_info=self._failure)
+            _log_superseded(self._failure)
         elif self._failure:
             raise self._failure from self._failure.__cause__
         if cancelled:
@@ -67,12 +69,20 @@ class TaskGroup:
         if failure is None:
             return
         if self._failure:
-            log.error("internal error in a task that was ending", exc_info=failure)
+            _log_superseded(failure)
             return
         self._failure = failure
         if not self._closing:
             self._interrupted = True
             self._owner.cancel()
+
+
+def _log_superseded(failure: BaseException) -> None:
+    """For a failure that cannot be raised, since its owner is already ending for another cause."""
+    if isinstance(failure, Error):  # Foreseen, as when an outage fails two calls at once.
+        log.debug("a task that was ending failed: %s", failure)
+    else:
+        log.error("internal error in a task that was ending", exc_info=failure)
 
 
 def _failure_of(task: "asyncio.Task[Any]") -> BaseException | None:
@@ -103,11 +113,14 @@ async def background(*jobs: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
 
 
 async def supervise(job: Callable[[], Awaitable[None]]) -> None:
-    """Run a job for good. A bug in it must not leave a resource dead in a process that looks alive."""
+    """Run a job to its end, and again after a failure.
+
+    A bug in it must not leave a resource dead in a process that looks alive.
+    """
     backoff = Backoff(0.1, 10)
     while True:
         try:
-            await job()
+            return await job()
         except (Exception, asyncio.CancelledError) as error:
             if not is_being_cancelled():
                 log.exception("internal error; starting this part again")
@@ -115,7 +128,7 @@ async def supervise(job: Callable[[], Awaitable[None]]) -> None:
                 raise
             else:
                 log.exception("internal error in a task that was ending")
-                return
+                return None
         await asyncio.sleep(backoff.next())
 
 
@@ -125,13 +138,20 @@ class Supervised:
     def __init__(self, job: Callable[[], Awaitable[None]], context: contextvars.Context | None = None) -> None:
         self._task = asyncio.create_task(supervise(job), context=context)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._task.done()
+
     def cancel(self) -> None:
         if not self._task.cancelling():  # A second cancellation would cut its clean-up short.
             self._task.cancel()
 
+    async def wait(self) -> None:
+        await asyncio.wait([self._task])
+
     async def stop(self) -> None:
         self.cancel()
-        await asyncio.wait([self._task])
+        await self.wait()
 
 
 async def isolated(job: Coroutine[Any, Any, T]) -> T:
@@ -182,6 +202,15 @@ class Signal:
             if not waiter.done():
                 waiter.set_result(None)
 
+    async def next(self) -> None:
+        """Wait for the next `notify`."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.add(waiter)
+        try:
+            await waiter
+        finally:
+            self._waiters.discard(waiter)
+
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Wait for the condition, tested at each `notify`. False when the time runs out first."""
         if condition():
@@ -189,29 +218,57 @@ class Signal:
         try:
             async with asyncio.timeout(timeout):
                 while not condition():
-                    waiter = asyncio.get_running_loop().create_future()
-                    self._waiters.add(waiter)
-                    try:
-                        await waiter
-                    finally:
-                        self._waiters.discard(waiter)
+                    await self.next()
         except TimeoutError:
             return bool(condition())
         return True
 
 
-async def stop(*tasks: "asyncio.Task[Any]") -> None:
-    for task in tasks:
-        task.cancel()
-    if tasks:
-        await asyncio.wait(tasks)
-    for task in tasks:
-        if not task.cancelled():
-            task.result()
+class Debouncer:
+    """Turns any number of reports of a change, from any thread, into few wake-ups of one task.
 
+    A report is answered at the loop's next turn. In a storm it waits for a moment of quiet, but an endless storm still
+    gets two wake-ups a second.
+    """
 
-async def abandon(task: "asyncio.Task[Any]") -> None:
-    if task.cancel():
-        await asyncio.wait([task])
-    if not task.cancelled():
-        task.exception()
+    _QUIET_IN_A_STORM, _LONGEST_DELAY = 0.03, 0.5
+    _CALM_BURST, _CALM_RATE = 10, 40  # More reports than this at once, or in a second, are a storm.
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self._signal = Signal()
+        self._pending = False
+        self._on_its_way = False
+        self._last_report = self._loop.time()
+        self._credit: float = self._CALM_BURST
+
+    def report(self) -> None:
+        if threading.get_ident() == self._thread:
+            self._take_report()
+        elif not self._on_its_way:
+            self._on_its_way = True
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._take_report)
+
+    def _take_report(self) -> None:
+        now = self._loop.time()
+        earned = (now - self._last_report) * self._CALM_RATE
+        self._credit = max(min(self._credit + earned, self._CALM_BURST) - 1, 0)
+        self._last_report = now
+        self._on_its_way = False
+        self._pending = True
+        self._signal.notify()
+
+    async def wait(self, timeout: float) -> None:
+        """Return when a burst of reports is over, or after the timeout if none comes."""
+        if await self._signal.until(lambda: self._pending, timeout):
+            latest = self._loop.time() + self._LONGEST_DELAY
+            while True:
+                await asyncio.sleep(0)  # Take the reports that other threads have already sent.
+                quiet = 0 if self._credit else self._QUIET_IN_A_STORM
+                remaining = min(self._last_report + quiet, latest) - self._loop.time()
+                if remaining <= 0:
+                    break
+                await asyncio.sleep(remaining)
+        self._pending = False

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import queue
 import threading
 import time
 from collections import deque
@@ -18,131 +19,193 @@ from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_Job = Callable[[], None]
+_Announcement = Callable[[], None] | None
+_Job = Callable[[], _Announcement]
+"""It returns what tells the event loop of its end. That is called once the thread is ready for the next job."""
 
-# Waiting jobs get another thread once no job has begun for this long, times the number that run.
+# Waiting jobs get another thread once all running jobs have run for this long, times their number.
 _STALL, _LONGEST_STALL = 0.005, 0.1
+_MOST_SPARES = 2
 
 
 class Lane:
     """One owner's jobs. They begin in order, and at most `width` run at once."""
 
     def __init__(self, width: int = 1) -> None:
-        self._free = width
-        self._backlog: deque[_Job] = deque()
-        self._lock = threading.Lock()
+        self._width = self._free = width
+        self._running = 0
+        self._backlog: deque[_Job] | None = None  # Most lanes never need one, and each resource has several.
+        self._lock = threading.RLock()  # A finalizer can log, and so submit a job, wherever memory is allocated.
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether a new job would wait for this lane's own jobs, and not just for its turn in the pool."""
+        return self._running == self._width
 
     def run(self, function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         """A call whose future is cancelled before its turn never runs. One that has begun runs to its end."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self.submit(partial(call_for, future, partial(contextvars.copy_context().run, function, *arguments)))
+        self.submit(partial(_call_for, future, partial(contextvars.copy_context().run, function, *arguments)))
         return future
 
     def submit(self, job: _Job) -> None:
         """From any thread, for a job that raises nothing and whose end nobody awaits."""
         with self._lock:
             if not self._free:
+                self._backlog = self._backlog or deque()
                 self._backlog.append(job)
                 return
             self._free -= 1
         _pool.put(partial(self._run_and_pass_on, job))
 
-    def _run_and_pass_on(self, job: _Job) -> None:
+    def _run_and_pass_on(self, job: _Job) -> _Announcement:
+        with self._lock:
+            self._running += 1
         try:
-            job()
+            return job()
         finally:
             with self._lock:
+                self._running -= 1
                 following = self._backlog.popleft() if self._backlog else None
                 self._free += following is None
             if following:  # To the back of the pool's queue, so that lanes take turns.
                 _pool.put(partial(self._run_and_pass_on, following), by_a_worker=True)
 
 
-def call_for(future: "asyncio.Future[T]", function: Callable[[], T]) -> None:
-    """Call a function on this thread, unless the future is cancelled, and hand its outcome to the future's loop."""
+class OwnThread:
+    """Runs calls in order, always on the same thread, for libraries that care which thread calls them."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: queue.SimpleQueue[_Job | None] | None = None
+        self.busy_with: str | None = None
+
+    def run(self, title: str, function: Callable[[], T]) -> "asyncio.Future[T]":
+        """As `Lane.run`. `busy_with` holds the title while the call runs."""
+
+        def call() -> T:
+            self.busy_with = title
+            try:
+                return function()
+            finally:
+                self.busy_with = None
+
+        if self._jobs is None:
+            jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+            threading.Thread(target=_work_off, args=[jobs], name=self._name, daemon=True).start()
+            self._jobs = jobs
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put(partial(_call_for, future, partial(contextvars.copy_context().run, call)))
+        return future
+
+    def close(self) -> None:
+        """The thread ends after the calls that it has."""
+        if self._jobs:
+            self._jobs.put(None)
+        self._jobs = None
+
+
+def _work_off(jobs: "queue.SimpleQueue[_Job | None]") -> None:
+    for job in iter(jobs.get, None):
+        if announce := job():
+            announce()
+
+
+def _call_for(future: "asyncio.Future[T]", function: Callable[[], T]) -> _Announcement:
+    """Call a function on this thread, unless the future is cancelled."""
     if future.cancelled():
-        return
+        return None
     try:
         settle = partial(future.set_result, function())
     except StopIteration as error:  # A future refuses this one.
         settle = partial(future.set_exception, RuntimeError(repr(error)))
     except BaseException as error:
         settle = partial(future.set_exception, error)
-    with contextlib.suppress(RuntimeError):  # The loop has closed in the meantime.
-        future.get_loop().call_soon_threadsafe(_settle_unless_cancelled, future, settle)
+    return partial(call_on_loop, future.get_loop(), _settle_unless_cancelled, future, settle)
 
 
-def _settle_unless_cancelled(future: "asyncio.Future[Any]", settle: _Job) -> None:
+def _settle_unless_cancelled(future: "asyncio.Future[Any]", settle: Callable[[], None]) -> None:
     if not future.cancelled():
         settle()
 
 
+def call_on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *arguments: object) -> None:
+    """From any thread. The callback runs for no resource in particular, and not at all if the loop has closed."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *arguments, context=contextvars.Context())
+
+
 class _Pool:
-    """The threads. Each either runs a job or is the one spare, which watches the queue. When idle, only it is left."""
+    """The threads. One that has no job is a spare, which watches the queue, or it ends if there are enough of those."""
 
     def __init__(self) -> None:
         self._queue: deque[_Job] = deque()
-        self._changed = threading.Condition(threading.Lock())
-        self._running = 0
-        self._last_begun = 0.0
-        self._has_spare = False
-        self._spare_sleeps = False
+        self._changed = threading.Condition(threading.RLock())
+        self._begun: dict[int, float] = {}
+        """When each thread that has a job began it."""
+        self._spares = 0
+        self._timing_spares = 0
+        """Those that wait to see whether the running jobs stall, and so need no alert while jobs run."""
 
     def put(self, job: _Job, *, by_a_worker: bool = False) -> None:
         with self._changed:
             self._queue.append(job)
             if not by_a_worker:  # That one is about to look at the queue itself.
-                self._alert_spare()
+                self._alert_a_spare()
 
-    def _alert_spare(self) -> None:
-        if self._spare_sleeps:
-            self._spare_sleeps = False
-            self._changed.notify()
-        elif not self._has_spare:
+    def _alert_a_spare(self) -> None:
+        if not self._spares:
             # At the limit of threads, the jobs wait for a running one or for the next attempt.
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._work, name="hardpoint-io", daemon=True).start()
-                self._has_spare = True
+                self._spares += 1
+        elif not (self._begun and self._timing_spares):
+            self._changed.notify()
 
     def _work(self) -> None:
-        with self._changed:
-            job: _Job | None = self._wait_as_spare()
-        while job:
-            try:
-                job()
-            except BaseException as error:
-                threading.excepthook(threading.ExceptHookArgs([type(error), error, error.__traceback__, None]))
-            job = None  # What it refers to must not live on while we sleep.
-            job = self._next()
+        job: _Job | None = None
+        is_spare = True
+        while job or is_spare:
+            if job is None:
+                with self._changed:
+                    job = self._wait_as_spare()
+            job, is_spare = self._run(job)
 
-    def _next(self) -> _Job | None:
+    def _run(self, job: _Job) -> tuple[_Job | None, bool]:
+        """The thread's next job, or else whether it stays as a spare."""
+        announce = None
+        try:
+            announce = job()
+        except BaseException as error:
+            threading.excepthook(threading.ExceptHookArgs([type(error), error, error.__traceback__, None]))
         with self._changed:
-            self._running -= 1
-            if self._queue:
-                return self._begin()
-            if self._has_spare:
-                return None
-            self._has_spare = True
-            return self._wait_as_spare()
+            del self._begun[threading.get_ident()]
+            following = self._begin() if self._queue else None
+            is_spare = following is None and self._spares < _MOST_SPARES
+            self._spares += is_spare
+        if announce:  # Only now: the loop often answers with another job, which would otherwise wake another thread.
+            announce()
+        return following, is_spare
 
     def _wait_as_spare(self) -> _Job:
         while True:
             if not self._queue:
-                self._spare_sleeps = True
                 self._changed.wait()
                 continue
-            patience = self._last_begun + min(_STALL * self._running, _LONGEST_STALL) - time.monotonic()
+            stall = min(_STALL * len(self._begun), _LONGEST_STALL)
+            patience = max(self._begun.values(), default=0) + stall - time.monotonic()
             if patience <= 0:
-                self._has_spare = False
+                self._spares -= 1
                 return self._begin()
+            self._timing_spares += 1
             self._changed.wait(patience)
+            self._timing_spares -= 1
 
     def _begin(self) -> _Job:
         job = self._queue.popleft()
-        self._running += 1
-        self._last_begun = time.monotonic()
+        self._begun[threading.get_ident()] = time.monotonic()
         if self._queue:
-            self._alert_spare()
+            self._alert_a_spare()
         return job
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -144,3 +145,26 @@ hp.run({{"{NAME}": Stuck()}})
     program.logs("scanning")
     assert program.stop() == 0
     assert "stuck in discover" in program.log
+
+
+def test_the_soft_limit_of_descriptors_is_raised_and_a_low_hard_one_refused(peer, spawn, folder):
+    resources = {f"lab.example/r{number}": {"fake": 1} for number in range(40)}
+    (folder / "c.yaml").write_text(json.dumps({"resources": resources}))
+    serve = [*HARDPOINT, "serve", "-c", folder / "c.yaml", "--plugin-dir", peer.folder]
+    refused = spawn("prlimit", "--nofile=64:64", *serve)
+    assert refused.popen.wait(20) == 2
+    assert "40 resources need at least 104 open files, and this process may have 64" in refused.log
+    daemon = spawn("prlimit", "--nofile=64:1024", *serve)
+    for name in resources:
+        peer.plugin(name)
+    assert "Too many open files" not in daemon.log
+
+
+def test_the_status_socket_and_the_links_return_when_the_run_folder_is_deleted(peer, serve, host, folder):
+    host.usb("1-1", serial="A", nodes=["tty/ttyUSB0"])
+    serve(f"resources: {{{NAME}: {{usb: {{serial: A, subsystem: tty}}}}}}", "--host-root", host.root)
+    link = peer.plugin(NAME).allocate("A").devices[0].host_path
+    for _ in range(2):
+        shutil.rmtree(folder / "run")
+        eventually(lambda: os.path.islink(link) and list(folder.glob("run/status/*")))
+        assert f"{NAME}: registered" in hardpoint("status", "--kubelet-root", folder).stdout

@@ -1,7 +1,10 @@
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.kit.command import hardpoint
+import pytest
+
+from tests.kit.command import HARDPOINT, hardpoint
 from tests.kit.grpcio_kubelet import healthy, unhealthy
 from tests.kit.waiting import eventually
 
@@ -131,3 +134,94 @@ def test_a_constructor_that_hangs_stalls_no_other_resource(peer, serve, folder):
     daemon.logs("importing")
     assert len(client.allocate("null").devices) == 1
     assert daemon.stop() == 0
+
+
+def test_the_config_is_followed_after_the_working_folder_is_removed(peer, spawn, folder):
+    (folder / "cwd").mkdir()
+    (folder / "cwd/c.yaml").write_text(f"resources: {{{A}: {{fake: 1}}}}")
+    daemon = spawn(*HARDPOINT, "serve", "-c", "c.yaml", "--plugin-dir", peer.folder, cwd=folder / "cwd")
+    peer.plugin(A)
+    shutil.rmtree(folder / "cwd")
+    daemon.logs(f"{folder}/cwd/c.yaml: cannot read it.*keeping the last good config")
+    (folder / "cwd").mkdir()
+    (folder / "cwd/c.yaml").write_text(f"resources: {{{A}: {{fake: 2}}}}")
+    peer.plugin(A, healthy("Dev-0", "Dev-1"))
+
+
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [
+        ("def __getattr__(name): raise ImportError('no vendor library')", "ImportError: no vendor library"),
+        ("def __getattr__(name): raise SystemExit(3)", "SystemExit: 3"),
+        ("raise KeyboardInterrupt", "KeyboardInterrupt"),
+    ],
+)
+def test_whatever_a_module_raises_the_last_good_config_stays(peer, serve, folder, module, words):
+    (folder / "lazy.py").write_text(module)
+    daemon = serve(f"resources: {{{A}: {{fake: 1}}}}")
+    client = peer.plugin(A)
+    (folder / "config.yaml").write_text(f"resources: {{{A}: {{python: 'lazy:Radios'}}}}")
+    daemon.logs(f"config.yaml:1: .*{words}.*keeping the last good config")
+    client.allocate("Dev-0")
+
+
+SLOW_TO_STOP = """
+import os, time, hardpoint as hp
+
+def note(text):
+    with open(os.path.dirname(__file__) + "/calls", "a") as calls:
+        print(text, file=calls)
+
+class Slow(hp.Plugin):
+    def __init__(self, name):
+        self.name = name
+
+    def discover(self):
+        return [hp.Device("a"), hp.Device("b")]
+
+    def on_stop(self):
+        note(f"stop {self.name}")
+        while not os.path.exists(os.path.dirname(__file__) + "/go"):
+            time.sleep(0.005)
+
+    async def on_prefer(self, choice):
+        note(f"prefer {self.name}")
+        return ["b"]
+
+    async def on_prepare(self, request):
+        note(f"prepare {self.name}")
+"""
+
+
+@pytest.mark.parametrize(
+    ("hook", "call"),
+    [("prefer", lambda client: client.prefer(["a", "b"], 1)), ("prepare", lambda client: client.pre_start("a"))],
+)
+def test_a_call_during_a_reload_waits_for_the_new_plugin(peer, serve, folder, hook, call):
+    (folder / "slow.py").write_text(SLOW_TO_STOP)
+    (folder / "calls").touch()
+    serve(f"resources: {{{A}: {{python: 'slow:Slow', options: {{name: old}}}}}}")
+    client = peer.plugin(A)
+    (folder / "config.yaml").write_text(f"resources: {{{A}: {{python: 'slow:Slow', options: {{name: new}}}}}}")
+    eventually((folder / "calls").read_text)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(call, client)
+        eventually(answer.running)
+        for _ in range(50):  # These share its connection, so by their end it has arrived.
+            client.options()
+        (folder / "go").touch()
+        answer.result()
+    assert (folder / "calls").read_text().splitlines() == ["stop old", f"{hook} new"]
+
+
+def test_a_resource_that_is_slow_to_leave_delays_no_later_edit(peer, serve, folder):
+    (folder / "slow.py").write_text(SLOW_TO_STOP)
+    daemon = serve(f"resources: {{{A}: {{python: 'slow:Slow', options: {{name: old}}}}}}")
+    peer.plugin(A)
+    (folder / "config.yaml").write_text("resources: {}")
+    eventually((folder / "calls").exists)
+    (folder / "config.yaml").write_text(f"resources: {{{A}: {{fake: 1}}, {B}: {{fake: 1}}}}")
+    peer.plugin(B)
+    assert ("no longer served" in daemon.log, peer.count(A)) == (False, 1)
+    (folder / "go").touch()
+    peer.plugin(A, healthy("Dev-0"))

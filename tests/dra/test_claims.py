@@ -1,7 +1,13 @@
+import asyncio
+import fcntl
 import json
+import os
+import re
 import shutil
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import hardpoint as hp
 from tests.kit.sdk import Shelf
@@ -162,3 +168,60 @@ def test_a_claim_that_is_allocated_anew_gets_its_new_device(sdk, cluster, folder
     record.write_text(json.dumps(json.loads(record.read_text()) | {"preparedInBoot": "an earlier one"}))
     driver.prepare("c")
     assert plugin.calls == [("prepare", ("a",)), ("release", ("a",)), ("prepare", ("b",)), ("prepare", ("b",))]
+
+
+def test_records_are_only_touched_under_the_lock_that_instances_share(sdk, cluster, folder):
+    sdk.add(NAME, Shelf(device("a")), api="dra")
+    driver = cluster.driver()
+    cluster.claim("c", "a")
+    state = folder / "kubelet/plugins/hardpoint/thing.lab.example"
+    eventually((state / "claims.lock").exists)
+    with ThreadPoolExecutor() as pool, open(state / "claims.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        answer = pool.submit(driver.prepare, "c")
+        inode = os.fstat(lock.fileno()).st_ino
+        eventually(lambda: answer.done() or re.search(rf"-> FLOCK .*:{inode} ", Path("/proc/locks").read_text()))
+        assert not list(state.glob("claims/*"))
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        assert answer.result()[0].error == ""
+
+
+def test_a_record_is_on_the_disk_before_the_plugin_prepares_its_device(sdk, cluster, folder, monkeypatch):
+    plugin, real_fsync = Hooked(device("a")), os.fsync
+
+    def fsync(descriptor):
+        path = Path(os.readlink(f"/proc/self/fd/{descriptor}"))
+        plugin.calls.append(("flush", "folder" if path.name == "claims" else json.loads(path.read_text())["claim"]))
+        real_fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    sdk.add(NAME, plugin, api="dra")
+    cluster.claim("c", "a")
+    cluster.driver().prepare("c")
+    flushes = [("flush", "default/c"), ("flush", "folder")]
+    assert plugin.calls == [*flushes, ("prepare", ("a",)), *flushes]
+
+
+def test_a_slow_hook_of_one_claim_holds_up_no_other_claim_and_no_replug(sdk, cluster, folder):
+    entered, finish = threading.Event(), threading.Event()
+
+    class Slow(Shelf):
+        async def on_prepare(self, request):
+            if request.ids == ("slow",):
+                entered.set()
+                await asyncio.to_thread(finish.wait)
+
+    plugin = sdk.add(NAME, Slow(device("slow"), device("b")), api="dra")
+    driver = cluster.driver()
+    cluster.claim("first", "slow")
+    cluster.claim("second", "b")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(driver.prepare, "first")
+        try:
+            assert entered.wait(10)
+            (name,) = driver.prepare("second")[0].devices[0].cdi_device_ids
+            plugin.put(device("slow"), device("b", "/dev/replugged"))
+            eventually(lambda: edits(folder)[name]["deviceNodes"][0]["hostPath"] == "/dev/replugged")
+        finally:
+            finish.set()
+        assert first.result()[0].error == ""

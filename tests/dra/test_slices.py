@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -157,3 +158,31 @@ def test_a_restart_with_the_same_empty_list_writes_nothing(cluster, plugin_dir, 
         eventually(lambda: running.manager.ready)
         running.close()
     assert (len(cluster.api.writes), caplog.text) == (1, "")
+
+
+def test_a_late_watch_event_does_not_undo_what_our_later_write_told_us(sdk, cluster):
+    api = cluster.api
+    api.events_flow = threading.Semaphore(0)
+    shelf = sdk.add(NAME, Shelf("a"), api="dra")
+    cluster.devices(1)
+    shelf.put("a", "b")
+    cluster.devices(2)
+    api.events_flow.release()  # Only that of the first write.
+    for count, ids in enumerate(["abc", "abcd", "abcde"], 3):
+        shelf.put(*ids)
+        cluster.devices(count)
+    api.events_flow.release(100)
+    assert ([verb for verb, _ in api.writes], api.conflicts) == (["POST"] + ["PUT"] * 4, 0)
+
+
+def test_a_device_file_that_a_link_leads_to_is_not_offered_through_both_apis(sdk, cluster, dev):
+    for name in ("card0", "card1"):
+        (dev / name).touch()
+    (dev / "link").symlink_to("card0")
+    classic = sdk.add("lab.example/classic", Shelf(with_node("a", f"{dev}/link")))
+    sdk.add(NAME, Shelf(with_node("a", f"{dev}/card0"), with_node("b", f"{dev}/card1")), api="dra")
+    assert list(cluster.devices(1)) == ["b"]
+    (dev / "link").unlink()
+    (dev / "link").symlink_to("card1")
+    classic.changed()
+    eventually(lambda: list(cluster.devices(1)) == ["a"])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hardpoint as hp
 from hardpoint.config.load import resources_in
 from hardpoint.documents.text import decode
-from hardpoint.host import uevents
+from hardpoint.host import device_events
 from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.model.globs import PathGlob
 from hardpoint.model.template import Template
@@ -166,7 +166,7 @@ def test_templates_keep_text_as_text(text, value):
 
 @given(st.binary(max_size=60))
 def test_uevents(noise):
-    assert uevents.parse(b"add@/x\0" + noise + b"\0DEVPATH=/a=b\0")["DEVPATH"] == "/a=b"
+    assert device_events.parse(b"add@/x\0" + noise + b"\0DEVPATH=/a=b\0")["DEVPATH"] == "/a=b"
 
 
 def test_http(serve):

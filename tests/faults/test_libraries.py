@@ -52,7 +52,7 @@ def test_a_renamed_private_part_is_named_at_the_start(folder, plugin_dir, librar
     assert line.endswith(f"run `pip install {' '.join(pin for pin in dependencies if '==' in pin)}`")
 
 
-def test_an_error_inside_a_library_is_not_blamed_on_the_client(peer, folder):
+def test_an_error_inside_a_library_is_not_blamed_on_the_client(peer, folder, breaches):
     program = """
 import grpclib.protocol, hardpoint.cli.main
 grpclib.protocol.EventsProcessor.process_request_received = lambda self, event: self.renamed
@@ -64,6 +64,8 @@ hardpoint.cli.main.main()
         daemon.logs("(?s)internal error in a gRPC connection.*no attribute 'renamed'")
     finally:
         daemon.stop()
+    assert "a task or callback died" in breaches.read_text()
+    breaches.write_text("")
     assert "garbage" not in daemon.log
 
 

@@ -16,6 +16,9 @@ class ApiServer:
         self.forbidden = set()
         self.down = False
         self.requests = 0
+        self.conflicts = 0
+        self.events_flow = threading.Semaphore(10**9)
+        """Each event of a watch takes one from it."""
         self._watches = []
         self._versions = itertools.count(1)
         self._lock = threading.RLock()
@@ -116,6 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
         if verb == "GET":
             return 200, api.objects[path]
         if verb == "PUT" and body["metadata"]["resourceVersion"] != api.objects[path]["metadata"]["resourceVersion"]:
+            api.conflicts += 1
             return 409, {"message": "conflict"}
         api.writes.append((verb, path))
         if verb != "DELETE":
@@ -134,6 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(200)
         try:
             for event in iter(events.get, None):
+                self.api.events_flow.acquire()
                 self.wfile.write(json.dumps(event).encode() + b"\n")
         except OSError:
             pass

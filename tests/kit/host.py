@@ -33,7 +33,8 @@ class Host:
         path.touch()
         self._made.setdefault(owner, []).append(path)
 
-    def _children(self, owner, parent, nodes):
+    def bind(self, owner, parent, nodes):
+        """Add devices with files below `parent`, as a driver does. They go when `owner` is unplugged."""
         for subsystem, name in (node.split("/") for node in nodes):
             folder, node = parent / subsystem / name, _FOLDERS.get(subsystem, "") + name
             self._write(folder, uevent=f"MAJOR=188\nMINOR={next(self._numbers)}\nDEVNAME={node}")
@@ -52,7 +53,7 @@ class Host:
         self._write(folder, idVendor=vendor, idProduct=product, serial=serial, product=model, busnum=bus, devnum=devnum)
         self._write(folder / f"{name}:1.0", bInterfaceNumber="00")
         self.node(f"bus/usb/{int(bus):03}/{devnum:03}", folder)
-        self._children(folder, folder / f"{name}:1.0", nodes)
+        self.bind(folder, folder / f"{name}:1.0", nodes)
         self._link(folder, self.root / "sys/bus/usb/devices" / name, folder)
         return folder
 
@@ -80,7 +81,7 @@ class Host:
         if driver == "vfio-pci":
             self.node(f"vfio/{group}")
             self.node("vfio/vfio")
-        self._children(folder, folder, nodes)
+        self.bind(folder, folder, nodes)
         self._link(folder, self.root / "sys/bus/pci/devices" / address, folder)
         return folder
 

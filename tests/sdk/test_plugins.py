@@ -280,3 +280,40 @@ def test_a_start_that_ends_late_is_not_repeated(peer, sdk, caplog):
     peer.plugin(NAME)
     sdk.remove(NAME)
     assert calls == ["open", "close"]
+
+
+def test_scans_go_on_while_a_plain_on_register_waits(peer, sdk):
+    waiting, go = threading.Event(), threading.Event()
+
+    class Patient(Shelf):
+        def discover(self):
+            self.scans += 1
+            return self.devices
+
+        def on_register(self):
+            waiting.set()
+            go.wait()
+
+    plugin = sdk.add(NAME, Patient("a"))
+    assert waiting.wait(10)
+    for _ in range(9):
+        before = plugin.scans
+        plugin.changed()
+        eventually(lambda: plugin.scans > before)
+        sdk.jump(10)
+    go.set()
+    assert [device.health for device in peer.plugin(NAME).lists[0].devices] == ["Healthy"]
+
+
+def test_devices_that_are_gone_give_way_before_the_list_is_too_large(peer, sdk, caplog):
+    def device(number):
+        return hp.Device(f"{'x' * 40}-{number}", slots=10_000)
+
+    shelf = sdk.add(NAME, Shelf(device(0)))
+    client = peer.plugin(NAME)
+    for number in range(1, 9):
+        shelf.put(device(number))
+        eventually(lambda: device(number).id == client.lists[-1].devices[0].ID)
+    listed = {entry.ID.partition("::")[0]: entry.health for entry in client.lists[-1].devices}
+    assert listed == healthy(device(8).id) | unhealthy(*(device(number).id for number in range(3, 8)))
+    assert "4 MiB" not in caplog.text

@@ -1,3 +1,5 @@
+import gc
+import json
 import threading
 
 import pytest
@@ -47,3 +49,28 @@ def test_follows_its_file_however_it_is_written(kubelet, folder, caplog):
         file.write_text(content)
         eventually(lambda: any(words in line and "keeping the count at 6" in line for line in caplog.messages))
     assert kubelet.admit({NAME: 6}).container.env == {"SEAT": "0,1,2,3,4,5"}
+
+
+def test_numbered_devices_take_placeholders_slots_and_cdi(peer, serve, folder):
+    keys = "counter: {count: 3, prefix: s}, slots: 2, cdi: true, env: {SEAT: '{id}'}, mounts: ['/seats/{id}']"
+    serve(f"resources: {{{NAME}: {{{keys}}}}}")
+    client = peer.plugin(NAME)
+    assert list(client.health) == ["s0", "s0::1", "s1", "s1::1", "s2", "s2::1"]
+    answer = client.allocate("s2::1", "s0")
+    assert (dict(answer.envs), [entry.name for entry in answer.cdi_devices]) == (
+        {"SEAT": "s2,s0"},
+        [f"{NAME}=s2", f"{NAME}=s0"],
+    )
+    (spec,) = [json.loads(path.read_text()) for path in folder.glob("cdi/*")]
+    mounts = {device["name"]: device["containerEdits"]["mounts"][0]["hostPath"] for device in spec["devices"]}
+    assert mounts == {"s0": "/seats/s0", "s1": "/seats/s1", "s2": "/seats/s2"}
+
+
+def test_a_large_counter_with_a_placeholder_holds_no_object_for_each_id(kubelet, folder):
+    def devices_in_memory():
+        return sum(type(thing) is hp.Device for thing in gc.get_objects())
+
+    (folder / "c.yaml").write_text(f"resources: {{{NAME}: {{counter: 5000, cdi: true, env: {{SEAT: '{{id}}'}}}}}}")
+    before = devices_in_memory()
+    kubelet.serve(folder / "c.yaml")
+    assert devices_in_memory() - before < 10

@@ -41,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.disable()  # Imports make no garbage, and what they make need never be looked at again.
         options = _parser(arguments).parse_args(arguments)
         gc.freeze()
+        gc.set_threshold(5000)  # At Python's 700, collecting takes a tenth of the time when many resources register.
         gc.enable()
         status: int = options.run(options)
         sys.stdout.flush()

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from hardpoint.cli import output
-from hardpoint.fronts.dra import slices
 from hardpoint.fronts.dra.names import driver_name
+from hardpoint.fronts.dra.slices import Catalog, Pool
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.log import Notes
 from hardpoint.sdk.errors import Error
@@ -16,16 +16,19 @@ _MOST_DEVICES_SHOWN = 8
 
 
 def describe(inventory: Inventory, node: str) -> dict[str, Any]:
-    if inventory.stock is None:
+    if inventory.devices is None:
         return {"problem": inventory.failure}
-    notes: list[str] = []
+    catalog = Catalog()
     try:
-        listed = slices.entries(slices.slots_by_name(inventory.stock), lambda _: True, notes)
+        catalog.update(inventory.devices)
     except Error as error:
         return {"problem": str(error)}
+    notes: list[str] = []
+    pool = Pool(node, driver_name(inventory.resource.name))
+    specs = pool.slices(catalog.published((), notes), 1)
     Notes().set(notes)
-    pool = slices.Pool(node, driver_name(inventory.resource.name))
-    return {"problem": None, "driver": pool.driver, "slices": list(pool.slices(listed, 1).values())}
+    slices = [spec.as_slice({"name": name}) for name, spec in specs.items()]
+    return {"problem": None, "driver": pool.driver, "slices": slices}
 
 
 def show(resource: dict[str, Any]) -> None:

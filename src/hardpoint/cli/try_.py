@@ -1,3 +1,8 @@
+"""`hardpoint try`: serve a config to the embedded kubelet, admit pods, and show what they got.
+
+It writes only to a temporary folder, and reaches no cluster.
+"""
+
 import argparse
 import asyncio
 import contextlib
@@ -54,7 +59,10 @@ def run(options: argparse.Namespace) -> int:
         result = _result(options)
     if result is None:
         return 130
-    output.print_json(result) if options.json else _show(result, example=not options.config)
+    if options.json:
+        output.print_json(result)
+    else:
+        _show(result, example=not options.config)
     return 0 if result["ok"] else 1
 
 
@@ -84,16 +92,14 @@ async def _rehearse(
             node.places.plugin_dir, node.places.kubelet_socket, None, replace(places, cdi_dir=f"{folder}/cdi")
         )
         async with Daemon(settings) as daemon:
-            for resource in resources:
-                if resource.api != "dra":
-                    daemon.add(resource)
+            await daemon.add([resource for resource in resources if resource.api != "dra"])
             await _settle(daemon, node)
             problems = daemon.problems()
             served: list[dict[str, Any]] = [
                 {
                     "name": name,
                     "problem": problems.get(name),
-                    "devices": device_report.describe(s.inventory.stock or ()),
+                    "devices": device_report.describe(s.inventory.devices or ()),
                 }
                 for name, s in daemon.served.items()
             ]
@@ -102,7 +108,7 @@ async def _rehearse(
     finally:
         await node.stop()
     for inventory in await scan_once([resource for resource in resources if resource.api == "dra"], places):
-        found = {"name": inventory.resource.name, "devices": device_report.describe(inventory.stock or ())}
+        found = {"name": inventory.resource.name, "devices": device_report.describe(inventory.devices or ())}
         served.append(found | slice_report.describe(inventory, node_name().lower()))
     return {
         "ok": not any(resource["problem"] for resource in served) and all(pod["admitted"] for pod in admitted),
@@ -119,7 +125,7 @@ async def _settle(daemon: Daemon, node: Node) -> None:
         waiting = [
             served for name, served in daemon.served.items() if served.front.problem or not node.is_serving(name)
         ]
-        failed = all(served.inventory.failure or served.inventory.stock is not None for served in waiting)
+        failed = all(served.inventory.failure or served.inventory.devices is not None for served in waiting)
         if not waiting or (
             failed and loop.time() - last_progress > _PATIENCE_WITH_A_FAILING_PLUGIN + len(waiting) / 20
         ):

@@ -9,6 +9,8 @@ import os
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from hardpoint.sdk.errors import Error, UsageError, describe
 
 Object = dict[str, Any]
@@ -21,6 +23,11 @@ class ApiError(Error):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class _Collection(msgspec.Struct):
+    metadata: Object
+    items: list[msgspec.Raw] | None = None
 
 
 def require_extra(feature: str) -> None:
@@ -46,9 +53,8 @@ class KubeClient:
                 else KubeConfig.from_service_account()
             )
             options = client_adapter.ConnectionParams().httpx_params(config.get())  # type: ignore[arg-type]
-            self._http = httpx2.AsyncClient(
-                **options, limits=httpx2.Limits(max_connections=None)
-            )  # Each watch holds one.
+            unlimited = httpx2.Limits(max_connections=None)  # Each watch holds one.
+            self._http = httpx2.AsyncClient(**options, limits=unlimited)
         except Exception as error:  # A malformed kubeconfig raises whatever its first wrong value causes.
             origin = (
                 f"KUBECONFIG={os.pathsep.join(paths)}" if paths else "the service account, and KUBECONFIG is not set"
@@ -58,14 +64,20 @@ class KubeClient:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def call(
-        self, method: str, path: str, body: Object | None = None, query: Mapping[str, str] | None = None
-    ) -> Object:
+    async def call(self, method: str, path: str, body: Object | None = None) -> Object:
         with self._translated():
-            response = await self._http.request(method, path, json=body, params=query, timeout=_TIMEOUT)
-            _check(response, "list" if query else _VERBS[method], path)
+            response = await self._http.request(method, path, json=body, timeout=_TIMEOUT)
+            _check(response, _VERBS[method], path)
             result: Object = response.json()
             return result
+
+    async def list(self, path: str, query: Mapping[str, str]) -> tuple[str, Iterator[Object]]:
+        """The collection's version, and its items. They are decoded one at a time: all at once can take 60 MiB."""
+        with self._translated():
+            response = await self._http.get(path, params=query, timeout=_TIMEOUT)
+            _check(response, "list", path)
+            answer = msgspec.json.decode(response.content, type=_Collection)
+            return str(answer.metadata["resourceVersion"]), map(msgspec.json.decode, answer.items or ())
 
     async def get(self, path: str) -> Object | None:
         try:

@@ -1,3 +1,5 @@
+"""Following one object of the API through outages and missing permissions."""
+
 import asyncio
 import contextlib
 from collections.abc import Callable

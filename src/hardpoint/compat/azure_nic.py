@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from hardpoint.cluster.client import KubeClient, Object, require_extra
 from hardpoint.cluster.follow import follow_object
@@ -21,6 +22,7 @@ from hardpoint.sdk.edits import Edits
 from hardpoint.sdk.errors import UsageError
 from hardpoint.sdk.plugin import Request
 from hardpoint.sources.counter import Counter
+from hardpoint.tasks import background
 
 NAMES = ("acn.azure.com/vnet-nic", "acn.azure.com/infiniband-nic")
 LABEL = "kubernetes.azure.com/podnetwork-multi-tenancy-enabled"
@@ -54,11 +56,9 @@ class _Counts:
 
     async def follow(self, daemon: Daemon) -> None:
         sockets.remove_dead(daemon.settings.plugin_dir, _OLD_SOCKETS)
-        async with contextlib.aclosing(self._client), asyncio.TaskGroup() as tasks:
-            tasks.create_task(
-                follow_object(self._client, "/api/v1/nodes", self._node, lambda o: self._update("node", o))
-            )
-            tasks.create_task(follow_object(self._client, _NODE_INFOS, self._node, lambda o: self._update("info", o)))
+        follow_node = follow_object(self._client, "/api/v1/nodes", self._node, partial(self._update, "node"))
+        async with contextlib.aclosing(self._client), background(follow_node):
+            await follow_object(self._client, _NODE_INFOS, self._node, partial(self._update, "info"))
 
     def _update(self, kind: str, state: Object | None) -> None:
         self._seen[kind] = state

@@ -1,7 +1,6 @@
 """The sample plugin of Kubernetes' own end-to-end tests."""
 
 import asyncio
-import json
 import os
 import shutil
 import signal
@@ -33,7 +32,7 @@ _PANIC = 2
 class _Samples(Fake):
     cdi_spec: str | None = None
 
-    async def on_start(self) -> None:
+    def on_start(self) -> None:
         if self.cdi_spec:
             devices = {
                 f"CDI-{id}": {
@@ -42,9 +41,9 @@ class _Samples(Fake):
                 }
                 for minor, id in enumerate(IDS)
             }
-            files.ensure_content(self.cdi_spec, json.dumps(cdi.spec(NAME, devices)).encode())
+            files.ensure_content(self.cdi_spec, b"".join(cdi.spec(NAME, devices.items())))
 
-    async def on_stop(self) -> None:
+    def on_stop(self) -> None:
         if self.cdi_spec:
             files.remove(self.cdi_spec)
 

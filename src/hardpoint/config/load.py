@@ -43,20 +43,22 @@ def resources_in(text: str, path: str, places: HostPlaces, previous: Iterable[Re
     resources = []
     for name, spec in specs.items():
         node = root.get("resources", name) or root
-        shape = _shape(spec)
-        _check_placeholders(name, spec, shape, node)
+        overrides = _overrides(spec)
+        _check_placeholders(name, spec, overrides, node)
         hosts = as_list(spec.hosts)
         if hosts and not any(fnmatchcase(node_name().lower(), host.lower()) for host in hosts):
             log.info("%s: not served here, since %r matches none of its hosts", name, node_name())
             continue
         try:
-            resources.append(_resource(name, spec, shape, around, before.get(name)))
+            resources.append(_resource(name, spec, overrides, around, before.get(name)))
         except UsageError as error:
             raise node.error(f"resources.{name}.{spec.source}: {error}", key=spec.source) from None
     return resources
 
 
-def _resource(name: str, spec: ResourceSpec, shape: Overrides, around: Surroundings, old: Resource | None) -> Resource:
+def _resource(
+    name: str, spec: ResourceSpec, overrides: Overrides, around: Surroundings, old: Resource | None
+) -> Resource:
     if old and old.origin == spec:
         return old
     same_source = old and all(getattr(old.origin, key) == getattr(spec, key) for key in (*SOURCES, "options"))
@@ -65,8 +67,8 @@ def _resource(name: str, spec: ResourceSpec, shape: Overrides, around: Surroundi
         name,
         old.plugin if old and same_source else make_plugin(name, spec, around),
         origin=spec,
-        shape=None if shape == Overrides() else shape,
-        shared=SharedPaths(shared, spec.permissions or "rw", around.places.root) if shared else None,
+        overrides=None if overrides == Overrides() else overrides,
+        shared_edits=SharedPaths(shared, spec.permissions or "rw", around.places.root).edits if shared else None,
         health=spec.health.check() if spec.health else None,
         prefer=spec.prefer,
         cdi=spec.cdi and spec.api != "dra",  # DRA has a spec for each claim.
@@ -74,7 +76,7 @@ def _resource(name: str, spec: ResourceSpec, shape: Overrides, around: Surroundi
     )
 
 
-def _shape(spec: ResourceSpec) -> Overrides:
+def _overrides(spec: ResourceSpec) -> Overrides:
     mounts = [MountSpec(mount) if isinstance(mount, str) else mount for mount in spec.mounts]
     return Overrides(
         slots=spec.slots,
@@ -89,9 +91,9 @@ def _shape(spec: ResourceSpec) -> Overrides:
     )
 
 
-def _check_placeholders(name: str, spec: ResourceSpec, shape: Overrides, node: Element) -> None:
+def _check_placeholders(name: str, spec: ResourceSpec, overrides: Overrides, node: Element) -> None:
     known = known_words(spec)
-    words = shape.words() | (spec.health.check().words() if spec.health else set())
+    words = overrides.words() | (spec.health.check().words() if spec.health else set())
     for word in sorted(words.difference(known)) if known else ():
         place, where = _find_text(node, f"{{{word}}}", f"resources.{name}") or (node, f"resources.{name}")
         raise place.error(

@@ -1,31 +1,39 @@
-"""The owner of every resource's tasks."""
+"""The owner of every resource's tasks.
+
+Each resource has one supervised task, under which its inventory and its front run. Resources share only the plugin
+folder, the record of overlaps and the API client, so none waits for another: not to start, to reload or to stop.
+"""
 
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from hardpoint.daemon import http
-from hardpoint.daemon.clock import report_clock_jumps
-from hardpoint.daemon.overlap import Overlaps, exclusive_nodes
+from hardpoint.daemon.process import report_clock_jumps, reserve_descriptors
 from hardpoint.daemon.settings import Settings
 from hardpoint.daemon.state import Front, Served, State
 from hardpoint.fronts.deviceplugin.folder import PluginFolder
 from hardpoint.fronts.deviceplugin.front import DevicePluginFront
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
+from hardpoint.ledger.overlaps import Offer, Overlaps
 from hardpoint.log import current_resource, log, printable
 from hardpoint.sdk.errors import UsageError
-from hardpoint.tasks import Backoff, background, stop
+from hardpoint.tasks import Supervised, background, supervise
+from hardpoint.threads import Lane
 
 if TYPE_CHECKING:
-    from hardpoint.fronts.dra.access import Access
+    from hardpoint.fronts.dra.front import ClusterAccess
 
-_OVERLAP_DELAY = 0.02  # After the kubelet has the list.
+_CLEAN_UP_TIMEOUT = 5.0
 
 
 class Daemon:
+    """Serves resources inside `async with`. They can be added, changed and removed while it runs."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.state = State()
@@ -38,9 +46,9 @@ class Daemon:
         self._stack = contextlib.AsyncExitStack()
         self._folder = PluginFolder(settings.plugin_dir, settings.kubelet_socket)
         self._overlaps = Overlaps(settings.host_root)
-        self._overlap_review: asyncio.TimerHandle | None = None
-        self._access: Access | None = None
-        self._leaving: set[asyncio.Task[None]] = set()
+        self._access: ClusterAccess | None = None
+        self._jobs: dict[str, Supervised] = {}
+        """The newest for each name, also one that is still leaving."""
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as stack:
@@ -49,7 +57,8 @@ class Daemon:
                 await stack.enter_async_context(http.HttpServer(sock, self.routes))
                 host, port = sock.getsockname()[:2]
                 log.info("listening on %s:%d", f"[{host}]" if ":" in host else host, port)
-            await stack.enter_async_context(background(_persist(self._folder.run), report_clock_jumps()))
+            for job in (self._folder.run, report_clock_jumps):
+                stack.push_async_callback(Supervised(job).stop)
             stack.push_async_callback(self._stop_all)
             self._stack = stack.pop_all()
         return self
@@ -57,49 +66,31 @@ class Daemon:
     async def __aexit__(self, *exception: object) -> None:
         await self._stack.aclose()
 
-    def add(self, resource: Resource) -> None:
-        if resource.name in self.served:
-            raise UsageError(f"{resource.name} is already served; remove it first, or choose another name")
-        self.check([resource])
-        context = contextvars.copy_context()
-        context.run(current_resource.set, resource.name)
-        inventory = Inventory(resource, self.settings.places)
-        inventory.listeners.append(self._review_overlaps_soon)
-        front = self._front(inventory)
-        task = asyncio.create_task(_serve(inventory, front), context=context)
-        self.served[resource.name] = Served(inventory, front, task)
+    async def add(self, resources: Sequence[Resource]) -> None:
+        """Serve these too. Returns at once: scans and registration go on in the background."""
+        await self._get_ready_for(resources, len(self.served) + len(resources))
+        for resource in resources:
+            if resource.name in self.served:
+                raise UsageError(f"{resource.name} is already served; remove it first, or choose another name")
+            self._start(resource)
 
     async def remove(self, name: str) -> None:
-        served = self.served.pop(name)
-        task = served.task
-        self._leaving.add(task)
-        task.add_done_callback(self._leaving.discard)
-        await stop(task)
-        await served.front.withdraw()
-        self._review_overlaps_soon()
-        if name not in self.served:  # Links and specs that nobody keeps current could lead to another device.
-            served.inventory.handover.sync([], cdi=False)
-        log.info("%s: no longer served", name)
-
-    def check(self, resources: Iterable[Resource]) -> None:
-        """Raises UsageError if this process lacks what one of them needs."""
-        if self._access is None and any(resource.api == "dra" for resource in resources):
-            from hardpoint.fronts.dra.access import Access
-
-            self._access = Access()
+        """Returns once its calls in flight are answered, and its plugin has stopped."""
+        self._retire(name)
+        await self._jobs[name].wait()
 
     async def apply(self, resources: Sequence[Resource]) -> None:
-        """Serve these and no others, disturbing only what differs."""
+        """Serve these and no others, disturbing only what differs. After a UsageError nothing has changed."""
+        await self._get_ready_for(resources, len(resources))
         wanted = {resource.name: resource for resource in resources}
-        leaving = [n for n, s in self.served.items() if n not in wanted or wanted[n].api != s.inventory.resource.api]
-        for name, resource in wanted.items():
-            if name not in self.served:
-                self.add(resource)
-            elif name not in leaving:
-                self.served[name].inventory.reconfigure(resource)
-        await asyncio.gather(*map(self.remove, leaving))
-        for name in wanted.keys() & leaving:
-            self.add(wanted[name])
+        for name, served in list(self.served.items()):
+            if name in wanted and wanted[name].api == served.inventory.resource.api:
+                served.inventory.reconfigure(wanted[name])
+            else:
+                self._retire(name)
+        for resource in resources:
+            if resource.name not in self.served:
+                self._start(resource)
 
     def register_again(self) -> None:
         for served in self.served.values():
@@ -109,16 +100,62 @@ class Daemon:
     def problems(self) -> dict[str, str]:
         return {name: problem for name, served in self.served.items() if (problem := served.front.problem)}
 
-    def _front(self, inventory: Inventory) -> Front:
+    async def _get_ready_for(self, resources: Sequence[Resource], total: int) -> None:
+        """Raises UsageError if this process lacks what they need."""
+        reserve_descriptors(total)
+        if self._access is None and any(resource.api == "dra" for resource in resources):
+            access = await Lane().run(_open_cluster_access)  # Its imports alone take a third of a second.
+            self._access = self._access or access
+
+    def _start(self, resource: Resource) -> None:
+        context = contextvars.copy_context()
+        context.run(current_resource.set, resource.name)
+        inventory = Inventory(resource, self.settings.places)
+        offer = self._overlaps.add(resource.name, is_dra=resource.api == "dra")
+        inventory.listeners.append(offer.take)
+        inventory.found_no_change = offer.look_at_links_again
+        served = self.served[resource.name] = Served(inventory, self._front(inventory, offer))
+        predecessor = self._jobs.get(resource.name)
+        self._jobs[resource.name] = Supervised(partial(self._serve, served, offer, predecessor), context)
+
+    def _retire(self, name: str) -> None:
+        self._jobs = {other: job for other, job in self._jobs.items() if other == name or not job.has_ended}
+        self.served.pop(name).removed.set()
+
+    def _front(self, inventory: Inventory, offer: Offer) -> Front:
         if self._access is None or inventory.resource.api != "dra":
             return DevicePluginFront(inventory, self._folder)
         from hardpoint.fronts.dra.front import DraFront
 
-        def taken() -> set[str]:
-            others = [s.inventory for s in self.served.values() if s.inventory.resource.api != "dra"]
-            return exclusive_nodes([other.stock for other in others if other.stock], self.settings.host_root)
+        return DraFront(inventory, offer, self._access, self.settings.kubelet_root, self.settings.kubelet_socket)
 
-        return DraFront(inventory, self._access, self.settings.kubelet_root, self.settings.kubelet_socket, taken)
+    async def _serve(self, served: Served, offer: Offer, predecessor: Supervised | None) -> None:
+        """A resource's whole life. The front stops before the inventory, so calls in flight still reach the plugin."""
+        inventory = served.inventory
+        if predecessor:
+            try:
+                await predecessor.wait()
+            finally:  # Even at exit: we are all that still waits for it.
+                await predecessor.wait()
+        async with (
+            background(supervise(inventory.run), supervise(offer.run)),
+            background(supervise(served.front.run)),
+        ):
+            await served.removed.wait()
+        self._overlaps.remove(offer)
+        await served.front.withdraw()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(inventory.files.remove_all(), _CLEAN_UP_TIMEOUT)
+        log.info("no longer served")
+
+    async def _stop_all(self) -> None:
+        for name in self.served:
+            self._jobs[name].cancel()
+        self.served.clear()
+        for job in list(self._jobs.values()):
+            await job.wait()
+        if self._access:
+            await self._access.client.aclose()
 
     def _readiness(self) -> http.Reply:
         lines = [printable(f"{name}: {problem}") + "\n" for name, problem in self.problems().items()]
@@ -129,42 +166,8 @@ class Daemon:
 
         return metrics.scrape(metrics.Metrics(self.state))
 
-    async def _stop_all(self) -> None:
-        tasks = [served.task for served in self.served.values()]
-        self.served.clear()
-        await stop(*tasks)
-        if self._leaving:
-            await asyncio.wait(self._leaving)
-        if self._overlap_review:
-            self._overlap_review.cancel()
-        if self._access:
-            await self._access.client.aclose()
 
-    def _review_overlaps_soon(self) -> None:
-        if self._overlap_review is None and (len(self.served) > 1 or self._access):
-            loop = asyncio.get_running_loop()
-            self._overlap_review = loop.call_later(_OVERLAP_DELAY, self._review_overlaps, context=contextvars.Context())
+def _open_cluster_access() -> "ClusterAccess":
+    from hardpoint.fronts.dra.front import ClusterAccess
 
-    def _review_overlaps(self) -> None:
-        self._overlap_review = None
-        for served in self.served.values():
-            served.front.neighbours_changed()
-        self._overlaps.review((name, s.inventory.stock) for name, s in self.served.items() if s.inventory.stock)
-
-
-async def _serve(inventory: Inventory, front: Front) -> None:
-    async with background(_persist(inventory.run)):  # The plugin stops last, after calls in flight are answered.
-        await _persist(front.run)
-
-
-async def _persist(job: Callable[[], Awaitable[None]]) -> None:
-    """A fault in our own code must not leave a resource dead in a process that looks alive."""
-    backoff = Backoff(0.1, 10)
-    while True:
-        try:
-            await job()
-        except Exception:
-            log.exception("internal error; starting this part again")
-            if asyncio.current_task().cancelling():  # type: ignore[union-attr]
-                return
-        await asyncio.sleep(backoff.next())
+    return ClusterAccess()

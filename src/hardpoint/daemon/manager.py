@@ -8,10 +8,10 @@ from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.program import Program
 from hardpoint.daemon.settings import Settings
 from hardpoint.inventory.resource import Api, Resource
-from hardpoint.inventory.runner import check_plugin
 from hardpoint.model.names import check_resource_name
 from hardpoint.sdk.edits import StrPath
 from hardpoint.sdk.errors import UsageError
+from hardpoint.sdk.hooks import check_plugin
 from hardpoint.sdk.plugin import Plugin
 
 
@@ -51,7 +51,7 @@ class Manager:
 
     async def add(self, name: str, plugin: Plugin, *, api: Api | None = None) -> None:
         """Start serving a resource. Returns at once; scans and registration go on in the background."""
-        self._running().add(*resources_of({name: plugin}, api or self._api))
+        await self._running().add(resources_of({name: plugin}, api or self._api))
 
     async def remove(self, name: str) -> None:
         """Answer the calls in flight, remove the socket and stop the plugin."""

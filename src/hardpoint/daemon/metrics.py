@@ -9,7 +9,8 @@ from prometheus_client.registry import Collector
 
 from hardpoint.daemon.http import PROMETHEUS_TEXT, Reply
 from hardpoint.daemon.state import State
-from hardpoint.inventory.tally import LATENCY_BOUNDS
+from hardpoint.inventory.resource import LATENCY_BOUNDS
+from hardpoint.model.device_list import NO_DEVICES
 from hardpoint.version import __version__
 
 _COUNTERS = {
@@ -52,23 +53,21 @@ class Metrics(Collector):
         slots = GaugeMetricFamily("hardpoint_slots", "Listed IDs, which pods count in.", labels=["resource", "health"])
         for name, served in self._state.served.items():
             ready.add_metric([name], served.front.problem is None)
-            kinds = list(served.inventory.stock.kinds()) if served.inventory.stock else []
+            listed = served.inventory.devices or NO_DEVICES
             for label, healthy in (("healthy", True), ("unhealthy", False)):
-                devices.add_metric(
-                    [name, label], sum(ids // kind.slots for kind, ids in kinds if kind.healthy == healthy)
-                )
-                slots.add_metric([name, label], sum(ids for kind, ids in kinds if kind.healthy == healthy))
+                devices.add_metric([name, label], listed.count_devices(healthy=healthy))
+                slots.add_metric([name, label], listed.count_ids(healthy=healthy))
         yield from (ready, devices, slots)
 
     def _activity(self) -> Iterator[Metric]:
-        tallies = {name: served.inventory.counters for name, served in self._state.served.items()}
+        counts = {name: served.inventory.counters for name, served in self._state.served.items()}
         for key, about in _COUNTERS.items():
             counter = CounterMetricFamily(f"hardpoint_{key}", about, labels=["resource"])
-            for name, tally in tallies.items():
-                counter.add_metric([name], getattr(tally, key))
+            for name, counters in counts.items():
+                counter.add_metric([name], getattr(counters, key))
             yield counter
         latency = HistogramMetricFamily("hardpoint_allocation_duration_seconds", "Time to answer.", labels=["resource"])
-        for name, tally in tallies.items():
-            buckets = zip([*map(str, LATENCY_BOUNDS), "+Inf"], accumulate(tally.latencies), strict=True)
-            latency.add_metric([name], list(buckets), tally.allocation_seconds)
+        for name, counters in counts.items():
+            buckets = zip([*map(str, LATENCY_BOUNDS), "+Inf"], accumulate(counters.latencies), strict=True)
+            latency.add_metric([name], list(buckets), counters.allocation_seconds)
         yield latency

@@ -1,17 +1,26 @@
-"""Owning the process: signals, and an exit that no plugin can delay."""
+"""Owning the process: its signals, its limit of descriptors, and an exit that no plugin can delay."""
 
 import asyncio
 import contextlib
+import resource
 import signal
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from hardpoint.log import log
+from hardpoint.sdk.errors import UsageError
+from hardpoint.tasks import until_safety_tick
 
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_NOTICEABLE_JUMP = 5.0
+# A resource needs its socket and the kubelet's connection. In an upgrade it also has a connection to and from its
+# sibling.
+_LEAST_FOR_EACH, _LEAST_BESIDES = 2, 24
+_AMPLE_FOR_EACH, _AMPLE_BESIDES = 6, 512
 
 
 def run_until_signalled(main: Coroutine[Any, Any, T], signals: Iterable[signal.Signals] = STOP_SIGNALS) -> T | None:
@@ -56,8 +65,34 @@ def finish(loop: asyncio.AbstractEventLoop) -> None:
     loop.close()
 
 
+def reserve_descriptors(resources: int) -> None:
+    """Raise the soft limit as far as this many resources need. Raises UsageError if the hard one is too low."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    least, ample = resources * _LEAST_FOR_EACH + _LEAST_BESIDES, resources * _AMPLE_FOR_EACH + _AMPLE_BESIDES
+    if hard < least:
+        raise UsageError(
+            f"{resources:,} resources need at least {least:,} open files, and this process may have {hard:,}; "
+            f"raise its hard limit (ulimit -Hn, or LimitNOFILE) to {ample:,}, or serve fewer"
+        )
+    if soft < min(ample, hard):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(ample, hard), hard))
+
+
+async def report_clock_jumps() -> None:
+    """No deadline depends on the wall clock, but whoever reads the log's times should know."""
+    offset = time.time() - time.monotonic()
+    while True:
+        await asyncio.sleep(until_safety_tick())
+        before, offset = offset, time.time() - time.monotonic()
+        if abs(offset - before) > _NOTICEABLE_JUMP:
+            log.warning("the system clock jumped by %+.0f s; no device is affected", offset - before)
+
+
 class DaemonThreads(ThreadPoolExecutor):
-    """For `asyncio.to_thread`. The usual pool's threads are joined at exit, however long they block."""
+    """For plugins that call `asyncio.to_thread`.
+
+    The usual pool's threads are joined at exit, however long they block.
+    """
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()

@@ -1,9 +1,9 @@
-"""A daemon as a whole process."""
+"""A daemon as a whole process, as `hardpoint serve`, the drop-ins and `hardpoint.run` start it."""
 
 import asyncio
-import contextlib
 import signal
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -11,9 +11,9 @@ from msgspec import Struct
 from hardpoint.daemon.daemon import Daemon
 from hardpoint.daemon.process import STOP_SIGNALS, run_until_signalled
 from hardpoint.daemon.settings import Settings
-from hardpoint.daemon.status import status_socket
+from hardpoint.daemon.status import serve_status
 from hardpoint.inventory.resource import Resource
-from hardpoint.tasks import forever
+from hardpoint.tasks import TaskGroup, forever, supervise
 
 Job = Callable[[Daemon], Coroutine[Any, Any, None]]
 
@@ -30,14 +30,12 @@ class Program(Struct, frozen=True):
         run_until_signalled(self.serve(with_status=True), self.stop_signals)
 
     async def serve(self, *, with_status: bool = False) -> None:
-        async with Daemon(self.settings) as daemon, contextlib.AsyncExitStack() as stack:
+        async with Daemon(self.settings) as daemon, TaskGroup() as tasks:
             if with_status and self.settings.places.run_dir:
-                await stack.enter_async_context(status_socket(daemon.state, self.settings.places.run_dir))
+                tasks.start(supervise(partial(serve_status, daemon.state, self.settings.places.run_dir)))
             if self.on_hangup:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.on_hangup, daemon)
-            daemon.check(self.resources)
-            for resource in self.resources:
-                daemon.add(resource)
+            await daemon.add(self.resources)
             if self.job:
                 await self.job(daemon)
             await forever()

@@ -1,3 +1,8 @@
+"""Where a daemon finds the kubelet and the host, and keeps its files: from flags, variables or defaults.
+
+Every path is absolute, so nothing depends on the working folder later.
+"""
+
 import argparse
 import os
 
@@ -53,7 +58,7 @@ class Settings(Struct, frozen=True):
             parse_address(listen)
         return cls(
             plugin_dir=folder,
-            kubelet_socket=os.fspath(kubelet_socket or os.path.join(folder, KUBELET_SOCKET)),
+            kubelet_socket=os.path.abspath(kubelet_socket or os.path.join(folder, KUBELET_SOCKET)),
             listen=listen,
             kubelet_root=_folder(kubelet_root, "HARDPOINT_KUBELET_ROOT", KUBELET_ROOT),
             places=HostPlaces(

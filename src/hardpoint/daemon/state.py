@@ -9,14 +9,13 @@ from hardpoint.inventory.inventory import Inventory
 
 
 class Front(Protocol):
+    """An inventory in one of the kubelet's protocols."""
+
     @property
     def problem(self) -> str | None:
         """Why the resource is not ready."""
 
     async def run(self) -> None: ...
-
-    def neighbours_changed(self) -> None:
-        """Other resources' devices have changed."""
 
     async def withdraw(self) -> None:
         """The resource is removed for good, which is more than the daemon's exit."""
@@ -25,7 +24,7 @@ class Front(Protocol):
 class Served(Struct):
     inventory: Inventory
     front: Front
-    task: asyncio.Task[None]
+    removed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class ConfigState(Struct):

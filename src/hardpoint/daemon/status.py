@@ -1,25 +1,34 @@
-"""The private socket behind `hardpoint status`. A client connects, and reads one JSON report."""
+"""The private socket behind `hardpoint status`. A client connects, and reads one JSON report.
+
+Each daemon has a socket of its own, since two overlap during an upgrade. So the report's format is shared with the
+releases before and after this one.
+"""
 
 import asyncio
 import contextlib
 import os
 import re
+import socket
 import stat
-from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
 
 from hardpoint.daemon.state import Served, State
-from hardpoint.host import files, sockets
-from hardpoint.log import log
+from hardpoint.host import sockets
+from hardpoint.host.follow import until_gone
+from hardpoint.ledger.host_files import REPAIR_DELAY
+from hardpoint.log import Notes
+from hardpoint.model.device_list import NO_DEVICES
 from hardpoint.model.names import RUN_DIR
-from hardpoint.model.series import Series
 from hardpoint.sdk.device import Device
+from hardpoint.tasks import until_safety_tick
+from hardpoint.threads import Lane
 from hardpoint.version import __version__
 
 SOCKETS = re.compile(r"[0-9a-f]{8}\.sock")
 _CLIENT_TIMEOUT = 5.0
+_MOST_SPELT_OUT = 20_000  # Numbered devices with slots or placeholders have a row each, up to this many.
 
 
 def socket_folders(run_dir: str) -> list[str]:
@@ -35,30 +44,35 @@ def is_private(folder: str) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
 
 
-@contextlib.asynccontextmanager
-async def status_socket(state: State, run_dir: str) -> AsyncIterator[None]:
-    """Each daemon has a socket of its own, since two overlap during an upgrade."""
+async def serve_status(state: State, run_dir: str) -> None:
+    """A socket that is deleted is made again."""
+    lane, notes = Lane(), Notes()
+    while True:
+        listening = await lane.run(_listen, run_dir)
+        if listening is None:
+            notes.set([f"`hardpoint status` will not work: cannot make a private socket in {run_dir}/status"])
+            await asyncio.sleep(until_safety_tick())
+            continue
+        notes.set([])
+        sock, path = listening
+        try:
+            server = await asyncio.get_running_loop().create_unix_server(lambda: _Reporter(state), sock=sock)
+            with contextlib.closing(server):
+                await until_gone(path)
+        finally:
+            sockets.remove(path)
+        await asyncio.sleep(REPAIR_DELAY)
+
+
+def _listen(run_dir: str) -> tuple[socket.socket, str] | None:
     for folder in socket_folders(run_dir):
         path = f"{folder}/{os.urandom(4).hex()}.sock"
-        try:
+        with contextlib.suppress(OSError):
             os.makedirs(folder, 0o700, exist_ok=True)
             if is_private(folder):
                 sockets.remove_dead(folder, SOCKETS)
-                sock = sockets.listen(path)
-                break
-        except OSError:
-            continue
-    else:
-        log.warning("`hardpoint status` will not work: cannot make a private socket in %s/status", run_dir)
-        yield
-        return
-    server = await asyncio.get_running_loop().create_unix_server(lambda: _Reporter(state), sock=sock)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            files.remove(path)
-        server.close()
+                return sockets.listen(path), path
+    return None
 
 
 class _Reporter(asyncio.Protocol):
@@ -86,7 +100,10 @@ def _encodable(text: str) -> str:
 
 def _resource(name: str, served: Served) -> dict[str, Any]:
     inventory, problem = served.inventory, served.front.problem
-    content = inventory.stock.content if inventory.stock else {}
+    devices = inventory.devices if inventory.devices is not None else NO_DEVICES
+    numbering = devices.numbering if devices else None
+    if numbering and len(devices) <= _MOST_SPELT_OUT and (numbering.edits_of or devices[0].slots > 1):
+        numbering = None
     return {
         "name": name,
         "api": inventory.resource.api,
@@ -94,8 +111,8 @@ def _resource(name: str, served: Served) -> dict[str, Any]:
         "problem": problem and _encodable(problem),
         "registrations": inventory.counters.registrations,
         "notes": list(map(_encodable, inventory.notes)),
-        "series": {"prefix": content.prefix, "length": content.length} if isinstance(content, Series) else None,
-        "devices": list(map(_device, [content.like] if isinstance(content, Series) else content.values())),
+        "series": numbering and {"prefix": numbering.prefix, "length": numbering.length},
+        "devices": list(map(_device, devices.entries.values() if numbering else devices)),
     }
 
 

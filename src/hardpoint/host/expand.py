@@ -1,4 +1,8 @@
-"""What a glob matches on the host."""
+"""What a glob matches on the host.
+
+It is found in two steps, so that each match can be read again by itself. `list_matches` names the entries that fit the
+glob's last part, without looking at them. `look_at` then finds out what one of them is.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,34 +10,69 @@ from typing import NamedTuple
 from hardpoint.host.walk import Found, Walk
 from hardpoint.model.globs import Part, PathGlob
 
+Words = tuple[tuple[str, str], ...]
+"""What each word in braces has matched."""
+
+
+class Parent(NamedTuple):
+    """A folder that fits a glob up to some part."""
+
+    path: str
+    """As the glob spells it, links and all."""
+    real_path: str
+    inode: int
+    words: Words
+
 
 class Match(NamedTuple):
     path: str
     """As the glob spells it, links and all."""
     found: Found | None
     """None for a link that leads nowhere."""
-    words: dict[str, str]
+    words: Words
 
 
-def expand(walk: Walk, glob: PathGlob) -> list[Match]:
-    matches = [Match("", walk.resolve("/"), {})]
-    for part in glob.parts:
-        matches = [below for match in matches for below in _below(walk, match, part)]
-    return matches
+def list_matches(walk: Walk, glob: PathGlob) -> list[tuple[Parent, list[str]]]:
+    """Each folder that fits all parts but the last, with the names in it that fit the last."""
+    parents = [Parent("", "/", 0, ())]
+    for part in glob.parts[:-1]:
+        matches = [look_at(walk, parent, part, name) for parent in parents for name in _names(walk, parent, part)]
+        parents = [
+            Parent(match.path, match.found.path, match.found.inode, match.words)
+            for match in matches
+            if match and match.found and match.found.is_folder
+        ]
+    return [(parent, names) for parent in parents if (names := _names(walk, parent, glob.parts[-1]))]
 
 
-def _below(walk: Walk, parent: Match, part: Part) -> Iterator[Match]:
-    if parent.found is None or not parent.found.is_folder:
-        return
-    folder, path, words = parent.found.path, parent.path, parent.words
+def look_at(walk: Walk, parent: Parent, part: Part, name: str) -> Match | None:
+    """None if the entry is gone."""
+    found = walk.child(parent.real_path, name)
+    if found is None and walk.link_target(f"{parent.real_path}/{name}") is None:
+        return None
+    return Match(f"{parent.path}/{name}", found, _words(parent, part, name) or ())
+
+
+def expand(walk: Walk, glob: PathGlob) -> Iterator[Match]:
+    for parent, names in list_matches(walk, glob):
+        yield from filter(None, (look_at(walk, parent, glob.parts[-1], name) for name in names))
+
+
+def _names(walk: Walk, parent: Parent, part: Part) -> list[str]:
     if part.pattern is None:
-        entries: list[tuple[str, tuple[str, ...], Found | None]] = [(part.name, (), walk.child(folder, part.name))]
-    else:
-        entries = [(match[0], match.groups(), found) for match, found in walk.children(folder, part.pattern)]
-    for name, texts, found in entries:
-        if texts:
-            words = dict(parent.words)
-            if any(words.setdefault(word, text) != text for word, text in zip(part.words, texts, strict=True)):
-                continue
-        if found or walk.is_link(folder, name):
-            yield Match(f"{path}/{name}", found, words)
+        return [part.name] if look_at(walk, parent, part, part.name) else []
+    names = walk.names(parent.real_path, part.pattern)
+    all_words = [*(word for word, _ in parent.words), *part.words]
+    if len(set(all_words)) == len(all_words):
+        return names
+    return [name for name in names if _words(parent, part, name) is not None]
+
+
+def _words(parent: Parent, part: Part, name: str) -> Words | None:
+    """None if a word that the glob repeats would have two values."""
+    match = part.pattern.fullmatch(name) if part.pattern else None
+    words = dict(parent.words)
+    for word, text in zip(part.words, match.groups() if match else (), strict=True):
+        if words.setdefault(word, text) != text:
+            return None
+    return tuple(words.items())

@@ -1,15 +1,18 @@
+"""Writing our own files, so that no reader ever sees half of one. All of it blocks: call it on a thread."""
+
 import contextlib
 import os
+from collections.abc import Iterable
 
 
-def write_atomically(path: str, data: bytes, *, mode: int = 0o644, durable: bool = False) -> None:
+def write_atomically(path: str, data: bytes | Iterable[bytes], *, mode: int = 0o644, durable: bool = False) -> None:
     """Readers see the old content or the new. `durable` is for what must also survive a power cut."""
     folder = os.path.dirname(path)
     temporary = os.path.join(folder, f".{os.urandom(8).hex()}.tmp")
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -38,3 +41,12 @@ def ensure_content(path: str, data: bytes, *, durable: bool = False) -> None:
 def remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)
+
+
+def identity(path: str) -> tuple[int, int, int] | None:
+    """Differs between two files that had this path, even when the inode number is used again. None if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_mtime_ns

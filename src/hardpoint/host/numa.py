@@ -1,10 +1,21 @@
-import functools
+"""Which NUMA nodes this machine has. They are read once."""
+
 import os
 
+from hardpoint.threads import Lane
 
-@functools.cache
-def machine_nodes(host_root: str) -> frozenset[int]:
-    """This machine's NUMA nodes. A kernel without NUMA counts as node 0, as it does for the kubelet."""
+_lane = Lane()
+_nodes_by_root: dict[str, frozenset[int]] = {}
+
+
+async def machine_nodes(host_root: str) -> frozenset[int]:
+    if host_root not in _nodes_by_root:
+        _nodes_by_root[host_root] = await _lane.run(read_machine_nodes, host_root)
+    return _nodes_by_root[host_root]
+
+
+def read_machine_nodes(host_root: str) -> frozenset[int]:
+    """A kernel without NUMA counts as node 0, as it does for the kubelet."""
     try:
         names = os.listdir(os.path.join(host_root, "sys/devices/system/node"))
     except OSError:

@@ -1,4 +1,8 @@
-"""Unix sockets, at paths of any length."""
+"""Unix sockets, at paths of any length.
+
+These calls are made on the event loop. They touch only the entry of a socket on a local disk, and never wait for a
+peer.
+"""
 
 import contextlib
 import errno
@@ -57,15 +61,6 @@ def short_temporary_folder() -> str:
     return tempfile.mkdtemp(prefix="hp-", dir=None if roomy else "/tmp")
 
 
-def identity(path: str) -> tuple[int, int, int] | None:
-    """Differs between two files that had this path, even when the inode number is used again."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_mtime_ns
-
-
 def is_socket(path: str) -> bool:
     try:
         return stat.S_ISSOCK(os.lstat(path).st_mode)
@@ -95,8 +90,12 @@ def remove_dead(folder: str, pattern: re.Pattern[str]) -> None:
 
 def remove_if_dead(socket_paths: Iterable[str]) -> None:
     for path in filter(is_dead, socket_paths):
-        with contextlib.suppress(OSError):
-            os.unlink(path)
+        remove(path)
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
 def explain(error: OSError, action: str, path: str) -> str:

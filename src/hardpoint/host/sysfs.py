@@ -1,17 +1,35 @@
-"""The kernel's tree of devices. Any of them can vanish while it is read, and then reads as empty."""
+"""One look at the kernel's tree of devices. Any of them can vanish while it is read, and then reads as empty.
+
+sysfs sends no inotify events, so what is read here goes onto the walk's trail by keys. A device's path is the key for
+its attributes and links, and its path with a slash is the key for what lies below it. `keys_touched_by` gives the keys
+that the kernel's event for a device touches.
+"""
 
 import os
 import re
 import stat
+import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from typing import Generic, TypeVar
 
-from hardpoint.host.walk import ANY_NAME, Walk
+from hardpoint.host.walk import ANY_NAME, Found, Walk
 from hardpoint.sdk.values import is_utf8
 
+T = TypeVar("T")
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _USB_DEVICE = re.compile(r"usb[0-9]+|[0-9]+-[0-9]+(\.[0-9]+)*")
 _MAX_DEPTH = 12
+
+
+class _once(Generic[T]):
+    """As `cached_property`, which before Python 3.12 has one lock for all objects: one stuck read would stop all."""
+
+    def __init__(self, compute: Callable[["SysDevice"], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, device: "SysDevice", owner: object = None) -> T:
+        value = vars(device)[self._compute.__name__] = self._compute(device)
+        return value
 
 
 def natural(text: str) -> list[tuple[int, str]]:
@@ -19,7 +37,27 @@ def natural(text: str) -> list[tuple[int, str]]:
     return [(len(part), part) if part.isdigit() else (0, part) for part in re.split("([0-9]+)", text)]
 
 
+def subsystem_folders(name: str) -> tuple[str, str]:
+    return f"/sys/class/{name}", f"/sys/bus/{name}/devices"
+
+
+def key_below(path: str) -> str:
+    return path + "/"
+
+
+def keys_touched_by(path: str) -> Iterator[str]:
+    """The device itself, and what lies below each folder from there up to the USB or PCI device that it belongs to."""
+    yield path
+    while path.count("/") > 2:
+        yield key_below(path)
+        path, name = path.rsplit("/", 1)
+        if PCI_ADDRESS.fullmatch(name) or _USB_DEVICE.fullmatch(name):
+            return
+
+
 class Sysfs:
+    """Finds devices. Each is one object for the length of the walk, and reads each of its attributes once."""
+
     def __init__(self, walk: Walk) -> None:
         self.walk = walk
         self._devices: dict[str, SysDevice] = {}
@@ -30,67 +68,93 @@ class Sysfs:
         return self._devices[path]
 
     def behind(self, link: str) -> "SysDevice | None":
-        try:
-            return self.at(os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(self.walk.local(link)))))
-        except OSError:
-            return self.at(link) if os.path.isdir(self.walk.local(link)) else None
+        """The device that an entry of a subsystem's folder, or the like, stands for."""
+        path = self.path_behind(link)
+        if path is None:
+            return None
+        device = self.at(path)
+        for above in device.lineage:
+            self.depend_on(above.path)
+        return device
+
+    def path_behind(self, link: str) -> str | None:
+        if target := self.walk.link_target(link):
+            return os.path.normpath(os.path.join(os.path.dirname(link), target))
+        found = self.walk.look(link)
+        return link if found and found.is_folder else None
+
+    def entries_of(self, subsystem: str) -> dict[str, list[str]]:
+        """The subsystem's folders that exist, each with the names of its devices."""
+        folders = filter(None, map(self.walk.resolve, subsystem_folders(subsystem)))
+        return {folder.path: list(filter(is_utf8, self.walk.names(folder.path, ANY_NAME))) for folder in folders}
 
     def subsystem(self, name: str) -> list["SysDevice"]:
-        folders = filter(None, map(self.walk.resolve, (f"/sys/class/{name}", f"/sys/bus/{name}/devices")))
-        links = [f"{folder.path}/{match[0]}" for folder in folders for match in self.walk.list(folder.path, ANY_NAME)]
-        return sorted(filter(None, map(self.behind, filter(is_utf8, links))), key=lambda device: natural(device.name))
+        links = [f"{folder}/{entry}" for folder, entries in self.entries_of(name).items() for entry in entries]
+        return sorted(filter(None, map(self.behind, links)), key=lambda device: natural(device.name))
 
-    def of_node(self, status: os.stat_result) -> "SysDevice | None":
-        kind = "block" if stat.S_ISBLK(status.st_mode) else "char"
-        return self.behind(f"/sys/dev/{kind}/{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}")
+    def of_device_file(self, file: Found) -> "SysDevice | None":
+        kind = "block" if file.file_type == stat.S_IFBLK else "char"
+        return self.behind(f"/sys/dev/{kind}/{os.major(file.device_number)}:{os.minor(file.device_number)}")
+
+    def depend_on(self, key: str) -> None:
+        if self.walk.trail:
+            self.walk.trail.add_key(sys.intern(key))
 
 
 class SysDevice:
+    """A folder of sysfs. Reading a USB device's strings waits for its lock, which a busy hub holds for seconds."""
+
     def __init__(self, sysfs: Sysfs, path: str) -> None:
         self.sysfs = sysfs
         self.path = path
         self.name = os.path.basename(path)
         self._attributes: dict[str, str | None] = {}
+        self._links: dict[str, str | None] = {}
 
-    def attribute(self, name: str) -> str | None:
+    def attribute(self, name: str, *, may_refuse: bool = False) -> str | None:
         if name not in self._attributes:
-            self._attributes[name] = self.sysfs.walk.read(f"{self.path}/{name}")
+            self._attributes[name] = self.sysfs.walk.read(f"{self.path}/{name}", may_refuse=may_refuse)
         return self._attributes[name]
 
     def link(self, name: str) -> str | None:
         """The name of what a link such as `driver` leads to."""
-        try:
-            return os.path.basename(os.readlink(self.sysfs.walk.local(f"{self.path}/{name}")))
-        except OSError:
-            return None
+        if name not in self._links:
+            target = self.sysfs.walk.link_target(f"{self.path}/{name}")
+            self._links[name] = target and os.path.basename(target)
+        return self._links[name]
 
-    def names_in(self, folder: str) -> list[str]:
-        try:
-            return sorted(os.listdir(self.sysfs.walk.local(f"{self.path}/{folder}")), key=natural)
-        except OSError:
+    def names(self) -> list[str]:
+        return sorted(self.sysfs.walk.names_unwatched(self.path), key=natural)
+
+    def names_behind(self, link: str, folder: str) -> list[str]:
+        """The entries of a folder of the device that one of our links leads to, as `net` of `physfn`."""
+        path = self.sysfs.path_behind(f"{self.path}/{link}")
+        if path is None:
             return []
+        self.sysfs.depend_on(key_below(path))
+        return sorted(self.sysfs.walk.names_unwatched(f"{self.path}/{link}/{folder}"), key=natural)
 
-    @cached_property
+    @_once
     def properties(self) -> dict[str, str]:
         lines = (line.partition("=") for line in (self.attribute("uevent") or "").split("\n"))
         return {key: value for key, equals, value in lines if equals}
 
-    @cached_property
+    @_once
     def subsystem(self) -> str:
         return self.link("subsystem") or os.path.basename(os.path.dirname(self.path))
 
-    @cached_property
-    def node(self) -> str | None:
+    @_once
+    def device_file(self) -> str | None:
         name = self.properties.get("DEVNAME")
         return f"/dev/{name.removeprefix('/dev/')}" if name and ".." not in name.split("/") else None
 
-    @cached_property
+    @_once
     def lineage(self) -> list["SysDevice"]:
         """Itself, then each folder above it."""
         above = os.path.dirname(self.path)
         return [self, *(self.sysfs.at(above).lineage if above.count("/") > 2 else ())]
 
-    @cached_property
+    @_once
     def is_usb(self) -> bool:
         return bool(_USB_DEVICE.fullmatch(self.name) and self.attribute("idVendor"))
 
@@ -115,22 +179,18 @@ class SysDevice:
         text = (pci.attribute("numa_node") if pci else None) or ""
         return int(text) if text.isascii() and text.isdigit() and len(text) < 6 else None
 
-    @cached_property
-    def node_devices(self) -> list["SysDevice"]:
-        """The devices with a node that drivers made for it, but not those of other USB or PCI devices behind it."""
-        return sorted(self._node_devices(_MAX_DEPTH), key=lambda device: natural(device.path))
+    @_once
+    def children_with_files(self) -> list["SysDevice"]:
+        """The devices with a file that drivers made for it, but not those of other USB or PCI devices behind it."""
+        self.sysfs.depend_on(key_below(self.path))
+        return sorted(self._children_with_files(_MAX_DEPTH), key=lambda device: natural(device.path))
 
-    def _node_devices(self, depth: int) -> Iterator["SysDevice"]:
-        try:
-            with os.scandir(self.sysfs.walk.local(self.path)) as entries:
-                names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-        except OSError:
-            return
-        for name in names:
+    def _children_with_files(self, depth: int) -> Iterator["SysDevice"]:
+        for name in self.sysfs.walk.subfolders_unwatched(self.path):
             child = self.sysfs.at(f"{self.path}/{name}")
             if name in ("power", "queue", "queues", "mq") or not is_utf8(name) or child.is_pci or child.is_usb:
                 continue
-            if child.node:
+            if child.device_file:
                 yield child
             if depth:
-                yield from child._node_devices(depth - 1)
+                yield from child._children_with_files(depth - 1)

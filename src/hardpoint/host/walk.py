@@ -1,49 +1,70 @@
-"""Reading a file tree that may lie under another root, noting what would have to change to alter the result."""
+"""One look at a file tree that may lie under another root.
 
+What does not exist reads as None or as empty. What may exist but cannot be read just now, as when the process is out of
+descriptors, raises `HostError`: taking that for "gone" would unplug devices. All of it blocks, so the daemon walks on
+threads, through `readings.py`.
+"""
+
+import errno
 import os
 import re
 import stat
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from hardpoint.sdk.errors import Error
+
+if TYPE_CHECKING:
+    from hardpoint.host.view import Trail
 
 ANY_NAME = re.compile(".+", re.DOTALL)
 MAX_LINKS = 40  # The kernel's own limit for one path.
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENODEV, errno.ESRCH}
+_DENIED = {errno.EACCES, errno.EPERM}
+_OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+_NO_ANSWER_THIS_TIME = {errno.EIO, errno.EAGAIN, errno.EINTR, errno.ETIMEDOUT, errno.ESTALE, errno.ENOTCONN}
 
 
-class Trail:
-    """The entries that a walk looked at, by local folder, and the files whose content it read."""
+class HostError(Error):
+    """A read failed, and may succeed later."""
 
-    def __init__(self) -> None:
-        self.names: dict[str, set[str]] = {}
-        self.patterns: dict[str, set[re.Pattern[str]]] = {}
-        self.files: set[str] = set()
+    def __init__(self, path: str, cause: OSError) -> None:
+        super().__init__(f"cannot read {path}: {cause.strerror}")
 
 
 class Found(NamedTuple):
     path: str
     """The host's path, with no link left in it."""
-    status: os.stat_result
+    file_type: int
+    device_number: int
+    inode: int
 
     @property
-    def is_node(self) -> bool:
-        return stat.S_ISCHR(self.status.st_mode) or stat.S_ISBLK(self.status.st_mode)
+    def is_device_file(self) -> bool:
+        return self.file_type in (stat.S_IFCHR, stat.S_IFBLK)
 
     @property
     def is_folder(self) -> bool:
-        return stat.S_ISDIR(self.status.st_mode)
+        return self.file_type == stat.S_IFDIR
 
 
 class Walk:
-    """One look at the host's tree. Paths are the host's; absolute links stay inside `root`."""
+    """Paths are the host's, and absolute links stay inside `root`. Each entry is looked at once.
 
-    def __init__(self, root: str = "/") -> None:
+    With a `trail`, the folder entries that it looks at go onto it. The content of files does not.
+    """
+
+    def __init__(self, root: str = "/", trail: "Trail | None" = None) -> None:
         self._prefix = os.path.abspath(root).rstrip("/")
         self._seen: dict[tuple[str, str], Found | None] = {}
-        self.trail = Trail()
-        self.unreadable: dict[str, str] = {}
+        self.trail = trail
+        self._denied: dict[str, str] = {}
 
     def local(self, path: str) -> str:
         return self._prefix + path
+
+    def notes(self) -> list[str]:
+        """What we may not read. That does not pass by itself, so it is no error, and reads as absent."""
+        return [f"cannot read {path}: {cause}" for path, cause in self._denied.items()]
 
     def resolve(self, path: str, start: str = "/", links: int = 0) -> Found | None:
         """What the path leads to, or None. A relative path begins at the link-free folder `start`."""
@@ -57,76 +78,90 @@ class Walk:
                 if found is None:
                     return None
                 here = found.path
-        return found or self._look(here)
+        return found or self.look(here)
 
     def child(self, folder: str, name: str, links: int = 0) -> Found | None:
+        """What an entry of a link-free folder leads to."""
         key = folder, name
         if key not in self._seen:
-            self.trail.names.setdefault(self.local(folder), set()).add(name)
+            if self.trail:
+                self.trail.add_entry(self.local(folder), name)
             self._seen[key] = None  # A link that leads back here leads nowhere.
             self._seen[key] = self._follow(folder, name, links)
         return self._seen[key]
 
-    def children(self, folder: str, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], Found | None]]:
-        """As `list` and then `child` for each name, but twice as fast for a large folder."""
-        prefix = folder.rstrip("/") + "/"
-        for match in self.list(folder, pattern):
-            found = self._look(prefix + match[0])
-            yield match, self.child(folder, match[0]) if found and stat.S_ISLNK(found.status.st_mode) else found
-
-    def list(self, folder: str, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+    def names(self, folder: str, pattern: re.Pattern[str]) -> list[str]:
         """The names in a link-free folder that match, sorted."""
-        self.trail.patterns.setdefault(self.local(folder), set()).add(pattern)
+        if self.trail:
+            self.trail.add_listing(self.local(folder), pattern)
+        return sorted(filter(pattern.fullmatch, self.names_unwatched(folder)))
+
+    def names_unwatched(self, folder: str) -> list[str]:
         try:
-            names = os.listdir(self.local(folder))
+            return os.listdir(self.local(folder))
         except OSError as error:
-            self._note(folder, error)
+            self._absent_or_raise(folder, error)
             return []
-        return [match for name in sorted(names) if (match := pattern.fullmatch(name))]
 
-    def read(self, path: str) -> str | None:
-        """A short file of the kernel's, or None where it is absent or refuses to be read."""
+    def subfolders_unwatched(self, folder: str) -> list[str]:
+        """Their names, without links to folders."""
         try:
-            descriptor = os.open(self.local(path), os.O_RDONLY | os.O_NONBLOCK)
-        except (OSError, ValueError):
-            return None
-        try:
-            return os.read(descriptor, 4096).decode(errors="replace").replace("\0", "").strip()
-        except OSError:
-            return None
-        finally:
-            os.close(descriptor)
+            with os.scandir(self.local(folder)) as entries:
+                return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+        except OSError as error:
+            self._absent_or_raise(folder, error)
+            return []
 
-    def is_link(self, folder: str, name: str) -> bool:
-        return os.path.islink(self.local(f"{folder}/{name}"))
+    def look(self, path: str) -> Found | None:
+        """The entry itself, even if it is a link. It does not go onto the trail."""
+        try:
+            status = os.lstat(self._prefix + path)
+        except OSError as error:
+            self._absent_or_raise(path, error)
+            return None
+        return Found(path, stat.S_IFMT(status.st_mode), status.st_rdev, status.st_ino)
+
+    def link_target(self, path: str) -> str | None:
+        """None if it is no link."""
+        try:
+            return os.readlink(self._prefix + path)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                self._absent_or_raise(path, error)
+            return None
+
+    def read_bytes(self, path: str, *, may_refuse: bool = False) -> bytes | None:
+        """A short file of the kernel's. None where it is absent, or has no value for this device.
+
+        `may_refuse` is for a file that a user names, which can answer with an I/O error for good.
+        """
+        try:
+            descriptor = os.open(self._prefix + path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                return os.read(descriptor, 4096)
+            finally:
+                os.close(descriptor)
+        except ValueError:
+            return None
+        except OSError as error:
+            if error.errno in _OUT_OF_RESOURCES or (error.errno in _NO_ANSWER_THIS_TIME and not may_refuse):
+                raise HostError(path, error) from None
+            return None
+
+    def read(self, path: str, *, may_refuse: bool = False) -> str | None:
+        data = self.read_bytes(path, may_refuse=may_refuse)
+        return None if data is None else data.decode(errors="replace").replace("\0", "").strip()
 
     def _follow(self, folder: str, name: str, links: int) -> Found | None:
         path = f"/{name}" if folder == "/" else f"{folder}/{name}"
-        found = self._look(path)
-        if found is None or not stat.S_ISLNK(found.status.st_mode):
+        found = self.look(path)
+        if found is None or found.file_type != stat.S_IFLNK:
             return found
-        try:
-            target = os.readlink(self.local(path))
-        except OSError:
-            return None
-        return self.resolve(target, folder, links + 1) if links < MAX_LINKS else None
+        target = self.link_target(path)
+        return self.resolve(target, folder, links + 1) if target and links < MAX_LINKS else None
 
-    def _look(self, path: str) -> Found | None:
-        try:
-            return Found(path, os.lstat(self._prefix + path))
-        except OSError as error:
-            self._note(path, error)
-            return None
-
-    def _note(self, path: str, error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError | NotADirectoryError):
-            self.unreadable[path] = str(error.strerror)
-
-
-def trail_to(path: str, *, content: bool = False) -> Trail:
-    """What to watch to learn that a path of our own tree appears, goes or leads elsewhere."""
-    walk = Walk()
-    found = walk.resolve(path, os.getcwd() if not path.startswith("/") else "/")
-    if found and content:
-        walk.trail.files.add(found.path)
-    return walk.trail
+    def _absent_or_raise(self, path: str, error: OSError) -> None:
+        if error.errno in _DENIED:
+            self._denied[path] = str(error.strerror)
+        elif error.errno not in _ABSENT:
+            raise HostError(path, error) from None

@@ -1,204 +1,218 @@
-"""Keeping one resource's list current."""
+"""Keeping one resource's list current, and lending its plugin to requests.
+
+Three lifetimes nest:
+
+- The **inventory** lasts as long as its name is served. It holds the last list, which stays through failing scans and
+  through reloads, so the kubelet never sees a gap.
+- A **plugin** lasts until a reload changes the resource's source. The old one stops before the new one starts. Requests
+  that are under way are answered first, and new ones wait until the new plugin has given its list.
+- A **health monitor** lasts until a reload changes the plugin or the check.
+
+While a plugin lives, three tasks work for it. One runs its `watch`, one scans when that reports a change, and one
+publishes: after each scan, when a verdict turns, and when a lingering device's time is up.
+"""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from hardpoint.host.numa import machine_nodes
-from hardpoint.inventory import review
-from hardpoint.inventory.changes import changes
-from hardpoint.inventory.gate import Gate
-from hardpoint.inventory.presence import Presence
-from hardpoint.inventory.resource import Resource
-from hardpoint.inventory.runner import Hooks
-from hardpoint.inventory.shaping import Shaping
-from hardpoint.inventory.tally import Counters
-from hardpoint.inventory.trigger import Trigger
+from hardpoint.inventory import pipeline
+from hardpoint.inventory.log_lines import lines_for
+from hardpoint.inventory.resource import Counters, Resource
+from hardpoint.inventory.responder import Responder
+from hardpoint.inventory.runner import PluginRunner, PluginStoppedError
 from hardpoint.ledger.host_files import HostFiles, HostPlaces
 from hardpoint.log import Notes, log, log_some, note_board
-from hardpoint.model.device_list import Stock
-from hardpoint.model.series import Series
-from hardpoint.sdk.device import Device
-from hardpoint.sdk.errors import Error, describe
-from hardpoint.tasks import Backoff, Signal, background, stop, until_safety_tick
+from hardpoint.model.changes import Change
+from hardpoint.model.device_list import NO_DEVICES, DeviceList
+from hardpoint.sdk.errors import DeviceError, Error, describe
+from hardpoint.tasks import Backoff, Debouncer, Signal, TaskGroup, until_safety_tick
 
 if TYPE_CHECKING:
-    from hardpoint.inventory.health import Monitor
+    from hardpoint.inventory.health import FileChecks, HealthMonitor
 
 FAILURE_GRACE = 60.0
-_VERDICTS_GATHERED_FOR = 0.02
+"""For this long, failing scans leave the last list as it is. Then its devices turn Unhealthy."""
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 10.0
+_RELOAD_PATIENCE = 30.0
+
+Listener = Callable[[DeviceList, Sequence[Change]], None]
 
 
 class Inventory:
+    """One resource's devices. The daemon runs it, and a front reads `devices` and listens for changes."""
+
     def __init__(self, resource: Resource, places: HostPlaces) -> None:
-        self.places = places
-        self.handover = HostFiles(resource.name, places)
         self.resource = resource
-        self.hooks = Hooks(resource.plugin)
-        self.stock: Stock | None = None
+        self.places = places
+        self.files = HostFiles(resource.name, places, damaged=self._publish_soon)
+        self.counters = Counters()
+        self.devices: DeviceList | None = None
         """None until the first scan succeeds."""
         self.failure: str | None = None
-        self.listeners: list[Callable[[], None]] = []
+        """Why `on_start` or the last scan failed."""
+        self.listeners: list[Listener] = []
+        """They hear of the first list, of each that differs, and of each new config."""
+        self.found_no_change: Callable[[], None] = lambda: None
         self.published = Signal()
-        """After each scan, whereas `listeners` hear only of changes."""
+        """Notified after each scan, also one that changed nothing or failed."""
         self.publications = 0
-        self.counters = Counters()
-        self.gate = Gate()
+
+        self._loop = asyncio.get_running_loop()
+        self._signal = Signal()
         self._wanted = resource
         self._published_for = resource
-        self._signal = Signal()
-        self._board: dict[Notes, None] = {}
-        self._loop = asyncio.get_running_loop()
-        self._trigger = Trigger()
-        self._presence = Presence()
-        self._shaping = Shaping()
-        self._monitor: Monitor | None = None
-        self._republish: asyncio.TimerHandle | None = None
+        self._scan_due = Debouncer()
+        self._publication_due = False
+        self._plugin_has_answered = False
         self._failing_since = 0.0
+        self._pipeline = pipeline.Pipeline()
+        self._health: HealthMonitor | None = None
+        self._health_task: asyncio.Task[None] | None = None
+        self._file_checks: FileChecks | None = None
+
+        self._runner_for_requests: PluginRunner | None = None
+        """None while the plugin is being replaced."""
+        self._requests = 0
+
+        self._board: dict[Notes, None] = {}
         self._scan_notes: list[str] = []
         self._notes = Notes()
 
     @property
-    def why_no_stock(self) -> str:
+    def why_no_list(self) -> str:
         return self.failure or "the first scan has not finished"
+
+    @property
+    def has_unchecked_devices(self) -> bool:
+        """Whether some devices are Unhealthy only because their first health check has not finished."""
+        return self._health is not None and self._health.has_unchecked_devices
 
     @property
     def notes(self) -> list[str]:
         """What is amiss now, as the log has said once."""
-        return [
-            *([self.failure] if self.failure else []),
-            *(text for notices in self._board for text in notices.current),
-        ]
+        return [*([self.failure] if self.failure else []), *(text for notes in self._board for text in notes.current)]
 
     def reconfigure(self, resource: Resource) -> None:
         """The last list stays until the new config gives one."""
         self._wanted = resource
         self._signal.notify()
 
+    @contextlib.asynccontextmanager
+    async def responder(self) -> AsyncIterator[Responder]:
+        """The only way for a request to reach the plugin, which is not replaced before the block ends."""
+        await self._signal.until(lambda: self._runner_for_requests, _RELOAD_PATIENCE)
+        if self._runner_for_requests is None:
+            raise DeviceError("the resource's new config is still starting")
+        self._requests += 1
+        try:
+            yield Responder(self.resource, self.devices or NO_DEVICES, self._runner_for_requests, self.files)
+        finally:
+            self._requests -= 1
+            self._signal.notify()
+
+    async def wait_for_on_register(self) -> None:
+        """A reload does not wait for this hook, which has no deadline. The new plugin's is called in its place."""
+        while True:
+            await self._signal.until(lambda: self._runner_for_requests)
+            with contextlib.suppress(PluginStoppedError):
+                if self._runner_for_requests:
+                    return await self._runner_for_requests.register()
+
     async def run(self) -> None:
         note_board.set(self._board)
-        while True:
-            life = asyncio.create_task(self._live())
-            life.add_done_callback(lambda _: self._signal.notify())
-            try:
-                await self._follow_config(life)
-                await self.gate.close()
-            finally:
-                try:
-                    await stop(life)
-                finally:
-                    await self._stop_monitor()
-                    await self.hooks.close()
-            self.resource, self.hooks = self._wanted, Hooks(self._wanted.plugin)
-            self._presence.forget_vanished()
-            self._board.clear()
-            self._notes = Notes()
+        with self.files.guarded():
+            while True:
+                await self._run_plugin()
 
-    async def _follow_config(self, life: "asyncio.Task[None]") -> None:
-        """Returns when the plugin itself has to be replaced."""
+    # A plugin's life
+
+    async def _run_plugin(self) -> None:
+        """Returns once a reload has replaced the plugin, and the old one has stopped."""
+        self.resource = self._wanted
+        runner = PluginRunner(self.resource.plugin)
+        try:
+            async with TaskGroup() as tasks:
+                tasks.start(self._keep_publishing(runner, tasks))
+                tasks.start(self._start_and_keep_scanning(runner, tasks))
+                await self._follow_config()
+                self._runner_for_requests = None
+                await self._signal.until(lambda: not self._requests, _RELOAD_PATIENCE)
+        finally:
+            self._runner_for_requests = self._health = self._health_task = None
+            self._plugin_has_answered = self._publication_due = False
+            await runner.stop()
+        self._pipeline.linger.inherited = True
+        self._board.clear()
+        self._notes = Notes()
+
+    async def _follow_config(self) -> None:
+        """Apply each new config that keeps the plugin, and return at the first that does not."""
         while True:
-            await self._signal.until(lambda: life.done() or self._wanted is not self.resource)
-            if life.done() or self._wanted.plugin is not self.resource.plugin:
+            await self._signal.until(lambda: self._wanted is not self.resource)
+            if self._wanted.plugin is not self.resource.plugin:
                 return
             self.resource = self._wanted
-            self._trigger.changed()
+            self._scan_due.report()
 
-    async def _live(self) -> None:
-        await self._start()
-        async with background(self._watch()):
-            for _ in range(2):  # Let `watch` begin first, so that no change falls between it and the scan.
-                await asyncio.sleep(0)
-            await self._keep_scanning()
-
-    async def _start(self) -> None:
+    async def _start_and_keep_scanning(self, runner: PluginRunner, tasks: TaskGroup) -> None:
         backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
-        while not self.hooks.started:
-            try:
-                await self.hooks.call("on_start")
-            except Error as error:
-                self._fail(error)
-                self._publish()
-                self.gate.open()
-                await asyncio.sleep(backoff.next())
-
-    async def _watch(self) -> None:
-        backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
-        notices = Notes(logging.ERROR)
-        while True:
-            began = self._loop.time()
-            try:
-                await self.hooks.call_without_deadline("watch", self._trigger.changed)
-                return
-            except Error as error:
-                if self._loop.time() - began > _LONGEST_RETRY:
-                    backoff.reset()
-                    notices.set([])
-                notices.set([f"{error}; starting the watch again"])
+        while not await self._start(runner):
             await asyncio.sleep(backoff.next())
-            self._trigger.changed()
-
-    async def _keep_scanning(self) -> None:
-        backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+        watching = asyncio.Event()
+        tasks.start(self._keep_watching(runner, watching.set))
+        await watching.wait()  # So no change falls between the first scan and the watch.
+        backoff.reset()
         while True:
-            await self._scan()
-            await self._start_monitor()
-            self._publish()
-            if self._wanted.plugin is self.hooks.plugin:
-                self.gate.open()
-            now = self._loop.time()
+            await self._scan(runner)
             if self.failure is None:
                 backoff.reset()
                 pause = until_safety_tick()
             else:
-                grace_left = self._failing_since + FAILURE_GRACE - now
+                grace_left = self._failing_since + FAILURE_GRACE - self._loop.time()
                 pause = min(backoff.next(), grace_left if grace_left > 0 else _LONGEST_RETRY)
-            await self._trigger.wait(min(pause, self._presence.next_expiry - now))
+            await self._scan_due.wait(pause)
 
-    async def _scan(self) -> None:
+    async def _start(self, runner: PluginRunner) -> bool:
+        try:
+            await runner.start()
+        except Error as error:
+            self._fail(error)
+            return False
+        return True
+
+    async def _keep_watching(self, runner: PluginRunner, begun: Callable[[], None]) -> None:
+        backoff, notes = Backoff(_FIRST_RETRY, _LONGEST_RETRY), Notes(logging.ERROR)
+        while True:
+            began = self._loop.time()
+            try:
+                return await runner.watch(self._scan_due.report, begun)
+            except Error as error:
+                if self._loop.time() - began > _LONGEST_RETRY:
+                    backoff.reset()
+                    notes.set([])
+                notes.set([f"{error}; starting the watch again"])
+            await asyncio.sleep(backoff.next())
+            self._scan_due.report()
+
+    async def _scan(self, runner: PluginRunner) -> None:
         notes: list[str] = []
         self.counters.scans += 1
         try:
-            found = review.by_id(await self.hooks.call("discover"), notes)
-            self._presence.update(found, self._loop.time(), self.hooks.plugin.linger)
-        except Exception as error:  # What `discover` returns is the author's code too.
+            found = pipeline.validate(await runner.discover(), notes)
+            self._pipeline.linger.take_scan(found, self._loop.time(), self.resource.plugin.linger)
+        except Exception as error:  # Iterating over what `discover` returned runs the author's code too.
             self.counters.scan_errors += 1
             self._fail(error)
             return
         if self.failure:
             log.info("the plugin works again")
-        self.failure = None
-        self._scan_notes = notes
-
-    async def _start_monitor(self) -> None:
-        """The first list waits for the first checks: the kubelet admits pods by it."""
-        if self._monitor and self._monitor.check != self.resource.health:
-            await self._stop_monitor()
-        if self.resource.health and self._monitor is None and not self.failure:
-            from hardpoint.inventory.health import Monitor
-
-            monitor = self._monitor = Monitor(self.resource.health, self.places.root, self.stock)
-            if self.stock is None:
-                self._listed([])
-                await monitor.first_results()
-            monitor.changed = self._publish_soon
-
-    async def _stop_monitor(self) -> None:
-        monitor, self._monitor = self._monitor, None
-        if self._republish:
-            self._republish.cancel()
-            self._republish = None
-        if monitor:
-            await monitor.close()
-
-    def _publish_soon(self) -> None:
-        def publish() -> None:
-            self._republish = None
-            self._publish()
-
-        self._republish = self._republish or self._loop.call_later(_VERDICTS_GATHERED_FOR, publish)
+        self.failure, self._scan_notes = None, notes
+        self._plugin_has_answered = True
+        self._publish_soon()
 
     def _fail(self, error: Exception) -> None:
         if self.failure is None:
@@ -206,39 +220,69 @@ class Inventory:
         if self.failure != describe(error):
             log.error("%s; trying again", describe(error))
         self.failure = describe(error)
+        self._plugin_has_answered = True
+        self._publish_soon()
 
-    def _publish(self) -> None:
-        if self.stock is None and self.failure:
-            return
-        notes = list(self._scan_notes)
-        devices = self._listed(notes)
-        old, stock = self.stock, Stock(devices)
-        present = (
-            devices if isinstance(devices, Series) else [d for d in stock if not self._presence.has_vanished(d.id)]
-        )
-        self.handover.sync(present, cdi=self.resource.cdi)
-        changed = old is None or old.content != devices
-        if changed or self._published_for is not self.resource:
-            self.stock, self._published_for = stock, self.resource
-            for listener in self.listeners:
-                listener()
-        self.publications += 1
-        self.published.notify()
-        if changed:
-            log_some(logging.INFO, list(changes(old, stock)))
-        self._notes.set([*notes, *review.numa_notes(stock, machine_nodes(self.places.root))])
+    # Publishing
 
-    def _listed(self, notes: list[str]) -> dict[str, Device] | Series:
+    def _publish_soon(self) -> None:
+        self._publication_due = True
+        self._signal.notify()
+
+    async def _keep_publishing(self, runner: PluginRunner, tasks: TaskGroup) -> None:
+        await self._signal.until(lambda: self._plugin_has_answered)
+        if self.devices is None:  # Otherwise the list is the former plugin's until we have published.
+            self._lend_to_requests(runner)
+        while True:
+            self._publication_due = False
+            if self.devices is not None or self.failure is None:
+                await self._publish(tasks)
+            self._lend_to_requests(runner)
+            self.publications += 1
+            self.published.notify()
+            expiry = self._pipeline.linger.next_expiry
+            await self._signal.until(lambda: self._publication_due, expiry and expiry - self._loop.time())
+
+    def _lend_to_requests(self, runner: PluginRunner) -> None:
+        if self._runner_for_requests is None and self._wanted.plugin is self.resource.plugin:
+            self._runner_for_requests = runner
+            self._signal.notify()
+
+    async def _publish(self, tasks: TaskGroup) -> None:
+        self._match_health_monitor_to_config(tasks)
+        if self._health and self.devices is None:  # After a reboot the kubelet admits pods by the first list.
+            self._build()
+            await self._health.first_verdicts()
+        resource, first = self.resource, self.devices is None
+        before = self.devices if self.devices is not None else NO_DEVICES
+        devices, changes = self._build()
+        await self.files.update(devices, changes, cdi=resource.cdi)  # Before any answer can name them.
+        self._pipeline.mark_published(devices)
+        if first or changes or resource is not self._published_for:
+            self.devices, self._published_for = devices, resource
+            for listener in list(self.listeners):
+                listener(devices, changes)
+            log_some(logging.INFO, list(lines_for(before, devices, changes)))
+        else:
+            self.found_no_change()
+        placements = pipeline.numa_placements(devices)
+        nodes = await machine_nodes(self.places.root) if any(placements) else frozenset()
+        self._notes.set([*self._scan_notes, *self._pipeline.notes(), *pipeline.numa_notes(placements, nodes)])
+
+    def _build(self) -> tuple[DeviceList, list[Change]]:
         now = self._loop.time()
-        devices = self._shaping.apply(self.resource.shape, self._presence.listed(now))
-        if self._monitor:
-            devices = self._monitor.apply(devices)
-        if self.failure and (self._presence.inherited or now - self._failing_since >= FAILURE_GRACE):
-            devices = _all_unhealthy(devices, self.failure)
-        return devices if isinstance(devices, Series) else review.without_slot_clashes(devices, notes)
+        given_up = self._pipeline.linger.inherited or now - self._failing_since >= FAILURE_GRACE
+        failure = self.failure if given_up else None
+        return self._pipeline.build(self.resource, self._health, failure, now)
 
+    def _match_health_monitor_to_config(self, tasks: TaskGroup) -> None:
+        check = self.resource.health
+        if self._health and self._health_task and self._health.check != check:
+            self._health_task.cancel()
+            self._health = self._health_task = None
+        if check and self._health is None and self.failure is None:
+            from hardpoint.inventory.health import FileChecks, HealthMonitor
 
-def _all_unhealthy(devices: dict[str, Device] | Series, reason: str) -> dict[str, Device] | Series:
-    if isinstance(devices, Series):
-        return replace(devices, like=replace(devices.like, healthy=False, reason=reason))
-    return {id: replace(device, healthy=False, reason=reason) for id, device in devices.items()}
+            self._file_checks = self._file_checks or FileChecks(self.places.root)
+            self._health = HealthMonitor(check, self._file_checks, self.devices or NO_DEVICES, self._publish_soon)
+            self._health_task = tasks.start(self._health.run())

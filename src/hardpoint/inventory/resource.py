@@ -1,7 +1,10 @@
-from collections.abc import Callable
+"""What is to be served under one name, and the counts of what serving it has done."""
+
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hardpoint.model.health import HealthCheck
 from hardpoint.model.overrides import Overrides
@@ -10,6 +13,7 @@ from hardpoint.sdk.edits import Edits
 from hardpoint.sdk.plugin import Plugin
 
 Api = Literal["devicePlugin", "dra"]
+LATENCY_BOUNDS = (0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 
 class Resource(Struct, frozen=True):
@@ -17,11 +21,30 @@ class Resource(Struct, frozen=True):
 
     name: str
     plugin: Plugin
-    shape: Overrides | None = None
-    shared: Callable[[], Edits] | None = None
+    overrides: Overrides | None = None
+    shared_edits: Callable[[], Awaitable[Edits]] | None = None
+    """Gives what every container of the resource gets."""
     health: HealthCheck | None = None
     prefer: Strategy | None = None
     cdi: bool = False
     api: Api = "devicePlugin"
     origin: object = None
     """The config's section, if it has one."""
+
+
+class Counters(Struct):
+    """For the metrics. They are plain numbers, so the metrics library loads only when someone scrapes."""
+
+    scans: int = 0
+    scan_errors: int = 0
+    registrations: int = 0
+    allocations: int = 0
+    allocation_errors: int = 0
+    allocation_seconds: float = 0
+    latencies: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS) + 1))
+
+    def count_allocation(self, seconds: float, *, failed: bool) -> None:
+        self.allocations += 1
+        self.allocation_errors += failed
+        self.allocation_seconds += seconds
+        self.latencies[bisect_left(LATENCY_BOUNDS, seconds)] += 1

@@ -1,18 +1,32 @@
-"""Calling an author's code, so that nothing it does can hang or end anything else."""
+"""The only code that calls a plugin's hooks.
+
+Nothing that a hook does can hang or end anything else: each call has a task of its own, most have a deadline, and
+whatever a hook raises comes back as a `DeviceError` that names the cause.
+
+No hook runs outside `on_start` … `on_stop`. A runner is used for one life of one plugin:
+
+    new ── start() succeeds ──> started ── stop() ──> stopped
+     └──────────────────────── stop() ──────────────────┘
+
+In `new` only `start` is accepted, and once `stop` is called nothing is.
+"""
 
 import asyncio
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
-from hardpoint.inventory.worker import Worker
+from hardpoint import threads
 from hardpoint.log import log
-from hardpoint.sdk.errors import DeviceError, Error, UsageError, describe
-from hardpoint.sdk.plugin import Plugin
+from hardpoint.sdk.device import Device
+from hardpoint.sdk.edits import Edits
+from hardpoint.sdk.errors import DeviceError, Error, describe
+from hardpoint.sdk.hooks import PREPARE_TIMEOUT, Hook, has_hook
+from hardpoint.sdk.plugin import Choice, Plugin, Request
 
-PREPARE_TIMEOUT = 29.0
-_STOP_PATIENCE = 1.0
+_STOP_PATIENCE = 1.0  # For hooks that are still running, before they are left behind.
 _STOP_TIMEOUT = 5.0
 
 
@@ -20,109 +34,162 @@ class HookError(DeviceError):
     pass
 
 
-def overrides(plugin: Plugin, hook: str) -> bool:
-    method = getattr(plugin, hook)
-    return getattr(method, "__func__", method) is not getattr(Plugin, hook)
+class PluginStoppedError(HookError):
+    pass
 
 
-def check_plugin(plugin: object) -> Plugin:
-    if isinstance(plugin, type) and issubclass(plugin, Plugin):
-        raise UsageError(f"pass an instance, {plugin.__name__}(), and not the class")
-    kind = type(plugin).__name__
-    if not isinstance(plugin, Plugin):
-        raise UsageError(f"{kind} is not a plugin; make it a subclass of hardpoint.Plugin")
-    if not overrides(plugin, "discover"):
-        raise UsageError(f"{kind} needs a discover() method that returns its devices")
-    if not inspect.iscoroutinefunction(plugin.watch):
-        raise UsageError(
-            f"{kind}.watch must be `async def`, since it runs for the plugin's life; "
-            "wait for a blocking library with `await asyncio.to_thread(...)`"
-        )
-    if not (isinstance(plugin.linger, int | float) and plugin.linger >= 0):
-        raise UsageError(f"{kind}.linger must be a number of seconds, 0 or more, not {plugin.linger!r}")
-    if not (isinstance(plugin.hook_timeout, int | float) and plugin.hook_timeout > 0):
-        raise UsageError(f"{kind}.hook_timeout must be a number of seconds above 0, not {plugin.hook_timeout!r}")
-    return plugin
+class PluginRunner:
+    """Has a method for each hook. Where the plugin lacks an optional one, the method does nothing.
 
+    Plain `def` hooks take turns on the plugin's own thread. `on_register` is the exception: it may wait for as long
+    as it likes, so it gets a second thread, and scans go on meanwhile.
+    """
 
-class Hooks:
     def __init__(self, plugin: Plugin) -> None:
-        self.plugin = plugin
-        self._worker = Worker()
+        self._plugin = plugin
+        self._thread = threads.OwnThread("hardpoint-hooks")
+        self._register_thread = threads.OwnThread("hardpoint-on-register")
         self._turn = asyncio.Lock()
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self.started = not self.has("on_start")
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._started = not self.has(Hook.START)
+        self._stopping = False
 
-    def has(self, hook: str) -> bool:
-        return overrides(self.plugin, hook)
+    def has(self, hook: Hook) -> bool:
+        return has_hook(self._plugin, hook)
 
-    async def call(self, hook: str, *arguments: object, timeout: float | None = None) -> Any:
-        """The hook's result, or a DeviceError that names the cause."""
-        if not self.started and hook != "on_start":
-            raise HookError(f"{hook} cannot run, since the plugin's on_start has not succeeded")
-        limit = timeout or self.plugin.hook_timeout
-        if not _blocks(getattr(self.plugin, hook)):
-            return await self._call(hook, arguments, limit)
-        began = asyncio.get_running_loop().time()
-        async with self._turn:  # Time behind a hook that keeps to its own deadline does not count.
-            lost = asyncio.get_running_loop().time() - began if self._worker.busy_with else 0
-            return await self._call(hook, arguments, limit, lost)
+    async def start(self) -> None:
+        if not self._started:
+            await self._call(Hook.START)
 
-    async def call_without_deadline(self, hook: str, *arguments: object) -> Any:
-        return await self._call(hook, arguments, None)
+    async def discover(self) -> object:
+        return await self._call(Hook.DISCOVER)
 
-    async def _call(self, hook: str, arguments: tuple[object, ...], timeout: float | None, lost: float = 0) -> Any:
-        # A task of its own, so that we can walk away from a hook that ignores cancellation.
-        task = asyncio.create_task(self._outcome(hook, arguments))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    async def watch(self, changed: Callable[[], None], begun: Callable[[], None]) -> None:
+        """Whoever `begun` wakes runs only after the hook has reached its first `await`."""
+        self._check_state(Hook.WATCH)
+        await self._run(Hook.WATCH, (changed,), None, begun=begun)
+
+    async def register(self) -> None:
+        if self.has(Hook.REGISTER):
+            self._check_state(Hook.REGISTER)
+            await self._run(Hook.REGISTER, (), None)
+
+    async def prefer(self, choice: Choice) -> list[str]:
+        answer = await self._call(Hook.PREFER, choice) if self.has(Hook.PREFER) else None
+        if answer is None:
+            return []
+        if isinstance(answer, Iterable) and not isinstance(answer, str):
+            ids = [item.id if isinstance(item, Device) else item for item in answer]
+            if all(isinstance(id, str) for id in ids):
+                return ids
+        raise HookError(f"on_prefer must return a list of IDs, not {answer!r:.80}")
+
+    async def allocate(self, request: Request) -> Edits | None:
+        answer = await self._call(Hook.ALLOCATE, request) if self.has(Hook.ALLOCATE) else None
+        if answer is not None and not isinstance(answer, Edits):
+            raise HookError(f"on_allocate must return a hardpoint.Edits or None, not {type(answer).__name__}")
+        return answer
+
+    async def prepare(self, request: Request) -> None:
+        if self.has(Hook.PREPARE):
+            await self._call(Hook.PREPARE, request, timeout=PREPARE_TIMEOUT)
+
+    async def release(self, request: Request) -> None:
+        if self.has(Hook.RELEASE):
+            await self._call(Hook.RELEASE, request, timeout=PREPARE_TIMEOUT)
+
+    async def stop(self) -> None:
+        """End the hooks that still run, then call `on_stop`. Its error is logged."""
+        self._stopping = True
         try:
-            done, _ = await asyncio.wait([task], timeout=None if timeout is None else timeout - lost)
+            for call in self._calls:
+                call.cancel()
+            if self._calls:
+                await asyncio.wait(self._calls, timeout=_STOP_PATIENCE)
+            if await self._thread_is_stuck():
+                log.warning("the plugin's thread is stuck in %s; leaving it", self._thread.busy_with)
+                if self._is_plain(Hook.STOP):
+                    return
+            if self._started and self.has(Hook.STOP):
+                await self._run(Hook.STOP, (), min(self._plugin.hook_timeout, _STOP_TIMEOUT))
+        except DeviceError as error:
+            log.error("%s", error)
         finally:
-            task.cancel()
+            self._thread.close()
+            self._register_thread.close()
+
+    def _check_state(self, hook: Hook) -> None:
+        if self._stopping:
+            raise PluginStoppedError(f"{hook} cannot run, since the plugin has been stopped")
+        if not self._started and hook is not Hook.START:
+            raise HookError(f"{hook} cannot run, since the plugin's on_start has not succeeded")
+
+    def _is_plain(self, hook: Hook) -> bool:
+        method = getattr(self._plugin, hook)
+        return not (inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method))
+
+    async def _thread_is_stuck(self) -> bool:
+        if not self._thread.busy_with:
+            return False
+        probe = self._thread.run("", lambda: None)
+        await asyncio.wait([probe], timeout=_STOP_PATIENCE)
+        return probe.cancel()
+
+    async def _call(self, hook: Hook, *arguments: object, timeout: float | None = None) -> Any:
+        self._check_state(hook)
+        timeout = timeout or self._plugin.hook_timeout
+        if not self._is_plain(hook):
+            return await self._run(hook, arguments, timeout)
+        loop = asyncio.get_running_loop()
+        asked = loop.time()
+        async with self._turn:
+            self._check_state(hook)
+            # Waiting for a hook that keeps its own deadline costs this one nothing. Waiting for a stuck one does,
+            # or a queue of calls would each wait out a whole timeout in turn.
+            spent = loop.time() - asked if self._thread.busy_with else 0
+            return await self._run(hook, arguments, timeout, spent=spent)
+
+    async def _run(
+        self,
+        hook: Hook,
+        arguments: tuple[object, ...],
+        timeout: float | None,
+        *,
+        spent: float = 0,
+        begun: Callable[[], None] = lambda: None,
+    ) -> Any:
+        # Not in a TaskGroup, which would wait for a hook that ignores its cancellation. `stop` owns these tasks.
+        call = asyncio.create_task(self._outcome(hook, arguments, begun))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        try:
+            done, _ = await asyncio.wait([call], timeout=None if timeout is None else timeout - spent)
+        finally:
+            call.cancel()
         if not done:
-            stuck = f"; the plugin's thread is stuck in {self._worker.busy_with}" if self._worker.busy_with else ""
+            stuck = f"; the plugin's thread is stuck in {self._thread.busy_with}" if self._thread.busy_with else ""
             raise HookError(f"{hook} timed out: no answer within {timeout:g} s{stuck}")
-        if task.cancelled():
+        if call.cancelled():
+            if self._stopping:
+                raise PluginStoppedError(f"{hook} was cut off, since the plugin has been stopped")
             raise HookError(f"{hook} was cancelled by the plugin's own code")
-        outcome = task.result()
+        outcome = call.result()
         if isinstance(outcome, _Raised):
             raise outcome.as_error(hook)
         return outcome
 
-    async def close(self) -> None:
+    async def _outcome(self, hook: Hook, arguments: tuple[object, ...], begun: Callable[[], None]) -> Any:
+        """The hook's result, with any generator run to its end, or what it raised."""
+        begun()
         try:
-            if self._tasks:
-                for task in self._tasks:
-                    task.cancel()
-                await asyncio.wait(self._tasks, timeout=_STOP_PATIENCE)
-            if self._worker.busy_with and not await self._thread_is_free():
-                log.warning("the plugin's thread is stuck in %s; leaving it", self._worker.busy_with)
-                if _blocks(self.plugin.on_stop):
-                    return
-            if self.started and self.has("on_stop"):
-                await self.call("on_stop", timeout=min(self.plugin.hook_timeout, _STOP_TIMEOUT))
-        except DeviceError as error:
-            log.error("%s", error)
-        finally:
-            self.started = not self.has("on_start")
-            self._worker.close()
-
-    async def _thread_is_free(self) -> bool:
-        probe = self._worker.submit("", lambda: None)
-        await asyncio.wait([probe], timeout=_STOP_PATIENCE)
-        return not probe.cancel()
-
-    async def _outcome(self, hook: str, arguments: tuple[object, ...]) -> Any:
-        method = getattr(self.plugin, hook)
-        try:
-            if _blocks(method):
-                result = await self._worker.submit(hook, lambda: self._blocking_outcome(hook, arguments))
+            if self._is_plain(hook):
+                thread = self._register_thread if hook is Hook.REGISTER else self._thread
+                result = await thread.run(hook, partial(self._outcome_on_thread, hook, arguments))
             else:
-                result = method(*arguments)
+                result = getattr(self._plugin, hook)(*arguments)
             if inspect.isawaitable(result):
                 result = await result
-                self.started |= hook == "on_start"
+                self._started |= hook is Hook.START
             if inspect.isasyncgen(result):
                 return [item async for item in result]
             return list(result) if isinstance(result, Iterator) else result
@@ -131,32 +198,31 @@ class Hooks:
         except BaseException as error:  # Even sys.exit() in a plugin must not end the others.
             return _Raised(error)
 
-    def _blocking_outcome(self, hook: str, arguments: tuple[object, ...]) -> Any:
-        if hook == "on_start" and self.started:  # The last attempt was given up on, but got there.
+    def _outcome_on_thread(self, hook: Hook, arguments: tuple[object, ...]) -> Any:
+        if hook is Hook.START and self._started:  # The attempt before this one timed out, but then succeeded.
             return None
         try:
-            result = getattr(self.plugin, hook)(*arguments)
-            self.started |= hook == "on_start" and not inspect.isawaitable(result)
+            result = getattr(self._plugin, hook)(*arguments)
+            if hook is Hook.START and not inspect.isawaitable(result):
+                self._started = True
             return list(result) if isinstance(result, Iterator) else result
         except BaseException as error:
             return _Raised(error)
 
 
-def _blocks(method: Callable[..., Any]) -> bool:
-    return not (inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method))
-
-
 class _Raised:
+    """What a hook raised, carried as a value: asyncio treats SystemExit and StopIteration in ways of its own."""
+
     def __init__(self, error: BaseException) -> None:
         self._error = error
 
-    def as_error(self, hook: str) -> DeviceError:
-        error = self._error
-        if isinstance(error, DeviceError) and str(error):
-            return error
-        log.debug("%s raised", hook, exc_info=error)
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-        place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames and not isinstance(error, Error) else ""
-        failure = HookError(f"{hook} failed: {describe(error)}{place}")
-        failure.__cause__ = error
-        return failure
+    def as_error(self, hook: Hook) -> DeviceError:
+        cause = self._error
+        if isinstance(cause, DeviceError) and str(cause):
+            return cause
+        log.debug("%s raised", hook, exc_info=cause)
+        frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if frame.filename != __file__]
+        place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames and not isinstance(cause, Error) else ""
+        error = HookError(f"{hook} failed: {describe(cause)}{place}")
+        error.__cause__ = cause
+        return error

@@ -1,1 +1,1 @@
-"""The files on the host through which devices reach containers: links and CDI specs."""
+"""What ties the resources of one node to its hardware: links, CDI specs, and which resources offer the same file."""

@@ -1,72 +1,111 @@
-"""Host paths that follow a device when its node is renumbered.
+"""Host paths that follow a device when the kernel renumbers its files.
 
-The kubelet replays its first answer at each restart of a container, and the runtime resolves a
-link in it anew. Links stay at exit, so that containers restart while the daemon is down.
+The kubelet replays its first answer at each restart of a container, and the runtime resolves a link in it anew.
+Links stay at exit, so that containers restart while the daemon is down. A device that is gone has none.
 """
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from hardpoint.host import files
-from hardpoint.log import Notes
 from hardpoint.model.names import plain_name, resource_file_name
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import DeviceNode, Edits
 
 
+def has_links(device: Device | None) -> bool:
+    return device is not None and any(node.link for node in device.edits.nodes)
+
+
 class Links:
+    """One resource's folder of links: a folder for each device, with a link for each of its files.
+
+    Its methods block, and must not run at the same time. A link that cannot be written does not stop the others.
+    """
+
     def __init__(self, resource: str, run_dir: str) -> None:
-        self._folder = os.path.join(run_dir, "links", resource_file_name(resource))
-        self._notes = Notes()
+        self.folder = os.path.join(run_dir, "links", resource_file_name(resource))
+        self.targets: dict[str, str] = {}
+        """Where each link should lead."""
+        self.note: str | None = None
+        """Set when a write has failed, until `replace_all` succeeds."""
 
-    def sync(self, present: Iterable[Device]) -> None:
-        wanted = {self._path(d, node): node.host_path for d in present for node in d.edits.nodes if node.link}
-        try:
-            for folder, _, names in os.walk(self._folder, topdown=False):
-                for path in (os.path.join(folder, name) for name in names if not name.startswith(".")):
-                    if path not in wanted:
-                        files.remove(path)
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
-            for path, target in wanted.items():
-                _ensure(path, target)
-        except OSError as error:
-            self._complain(error)
-        else:
-            self._notes.set([])
+    def replace_all(self, present: Iterable[Device]) -> None:
+        self.note = None
+        self.targets = {path: target for device in present for path, target in self._links_of(device).items()}
+        for folder, _, names in os.walk(self.folder, topdown=False):
+            for name in names:
+                if not name.startswith(".") and f"{folder}/{name}" not in self.targets:
+                    self._attempt(files.remove, f"{folder}/{name}")
+            _remove_if_empty(folder)
+        for path, target in self.targets.items():
+            self._attempt(_ensure, path, target)
 
-    def substitute(self, device: Device) -> Edits:
-        if not any(node.link for node in device.edits.nodes):
+    def replace(self, before: Device | None, present: Device | None) -> None:
+        wanted = self._links_of(present) if present else {}
+        for path in self._links_of(before).keys() - wanted.keys() if before else ():
+            self.targets.pop(path, None)
+            self._attempt(files.remove, path)
+            _remove_if_empty(os.path.dirname(path))
+        self.targets.update(wanted)
+        for path, target in wanted.items():
+            self._attempt(_ensure, path, target)
+
+    def edits_with_links(self, device: Device) -> Edits:
+        if not has_links(device):
             return device.edits
         return replace(device.edits, nodes=tuple(self._linked(device, node) for node in device.edits.nodes))
+
+    def are_intact(self) -> bool:
+        """This one may run beside the others."""
+        return all(_target_of(path) == target for path, target in self.targets.copy().items())
 
     def _linked(self, device: Device, node: DeviceNode) -> DeviceNode:
         if not node.link:
             return node
         path = self._path(device, node)
-        try:
-            _ensure(path, node.host_path)
-        except OSError as error:
-            self._complain(error)
+        # Another instance may have removed it. The request's device can be older than our targets, so those count.
+        if path in self.targets and not self._attempt(_ensure, path, self.targets[path]):
             return node
         return replace(node, host_path=path, link=None)
 
-    def _path(self, device: Device, node: DeviceNode) -> str:
-        return f"{self._folder}/{plain_name(device.id)}/{plain_name(node.link or '')}"
+    def _links_of(self, device: Device) -> dict[str, str]:
+        return {self._path(device, node): node.host_path for node in device.edits.nodes if node.link}
 
-    def _complain(self, error: OSError) -> None:
-        note = f"cannot keep links in {self._folder}: {error.strerror}"
-        self._notes.set([f"{note}; after a replug, a restarted container may get another device"])
+    def _path(self, device: Device, node: DeviceNode) -> str:
+        return f"{self.folder}/{plain_name(device.id)}/{plain_name(node.link or '')}"
+
+    def _attempt(self, write: Callable[..., None], *arguments: str) -> bool:
+        try:
+            write(*arguments)
+        except OSError as error:
+            self.note = (
+                f"cannot keep links in {self.folder}: {error.strerror}; "
+                "after a replug, a restarted container may get another device"
+            )
+            return False
+        return True
+
+
+def _target_of(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
 
 
 def _ensure(path: str, target: str) -> None:
-    with contextlib.suppress(OSError):
-        if os.readlink(path) == target:
-            return
+    if _target_of(path) == target:
+        return
     folder = os.path.dirname(path)
     os.makedirs(folder, 0o755, exist_ok=True)
     temporary = f"{folder}/.{os.urandom(8).hex()}"
     os.symlink(target, temporary)
     os.replace(temporary, path)
+
+
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)

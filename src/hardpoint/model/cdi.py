@@ -1,7 +1,8 @@
 """CDI names and specs, at the lowest version that suffices. containerd 1.7 reads none above 0.7.0."""
 
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hardpoint.model.names import plain_name
@@ -42,12 +43,18 @@ def container_edits(edits: Edits, resolve: Callable[[str], str]) -> dict[str, An
     return {key: value for key, value in parts.items() if value} or {"env": ["HARDPOINT_CDI=1"]}
 
 
-def spec(kind: str, devices: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
-    nodes = [node for edits in devices.values() for node in edits.get("deviceNodes", ())]
-    version = "0.3.0"
-    if any("hostPath" in node for node in nodes) or any(name[0].isdigit() for name in devices):
-        version = "0.5.0"
+def spec(kind: str, devices: Iterable[tuple[str, dict[str, Any]]]) -> Iterator[bytes]:
+    """The file's JSON, in pieces, so that a spec of 200,000 devices is never in memory at once.
+
+    `devices` are names with their `container_edits`. The version depends on them, so it comes last.
+    """
+    yield f'{{"kind": {json.dumps(kind)}, "devices": ['.encode()
+    version, separator = "0.3.0", ""
+    for name, edits in devices:
+        if name[0].isdigit() or any("hostPath" in node for node in edits.get("deviceNodes", ())):
+            version = "0.5.0"
+        yield (separator + json.dumps({"name": name, "containerEdits": edits})).encode()
+        separator = ", "
     if "." in kind.partition("/")[2]:
         version = "0.6.0"
-    listed = [{"name": name, "containerEdits": edits} for name, edits in devices.items()]
-    return {"cdiVersion": version, "kind": kind, "devices": listed}
+    yield f'], "cdiVersion": "{version}"}}'.encode()

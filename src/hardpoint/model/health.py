@@ -35,13 +35,16 @@ class Verdict:
     def __init__(self, check: HealthCheck, *, presumed_healthy: bool) -> None:
         self._check = check
         self._contrary = 0
-        self.fault: str | None = None if presumed_healthy else UNCHECKED
+        self.reason: str | None = None if presumed_healthy else UNCHECKED
 
-    def count(self, fault: str | None) -> bool:
-        """True if the verdict changed. The reason stays that of the turn, so that a changing one is no news."""
-        if self.fault is not UNCHECKED:
-            self._contrary = self._contrary + 1 if bool(fault) != bool(self.fault) else 0
-            if self._contrary < (self._check.failure_threshold if fault else self._check.success_threshold):
+    def count(self, reason: str | None) -> bool:
+        """Take one run's reason for failing, or None. True if the verdict changed.
+
+        The text of the failure that turned the verdict is kept. If each run replaced it, each would publish a list.
+        """
+        if self.reason is not UNCHECKED:
+            self._contrary = self._contrary + 1 if bool(reason) != bool(self.reason) else 0
+            if self._contrary < (self._check.failure_threshold if reason else self._check.success_threshold):
                 return False
-        self.fault, self._contrary = fault, 0
+        self.reason, self._contrary = reason, 0
         return True

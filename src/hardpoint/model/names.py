@@ -12,6 +12,7 @@ CDI_DIR = "/var/run/cdi"
 KUBELET_SOCKET = "kubelet.sock"
 MAX_LIST_BYTES = 4 * 1024 * 1024
 MAX_IDS = 230_000  # Even as bare numbers, more IDs than this pass MAX_LIST_BYTES.
+MAX_DRA_IDS = 16_384
 LIST_LIMIT = "the kubelet's limit of 4 MiB for one list"
 LIST_REMEDY = "lower `slots` or the count, or offer larger units (for sgx, the `unit` key)"
 

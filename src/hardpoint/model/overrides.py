@@ -1,10 +1,14 @@
-"""The config's keys that alter every device of a resource."""
+"""The config's keys that alter every device of a resource: `slots`, `containerPath`, `env` and the like.
+
+Applying them never fails a scan. A device that their placeholders do not fit becomes Unhealthy, with the reason.
+"""
 
 import posixpath
 from dataclasses import replace
 
 from msgspec import Struct
 
+from hardpoint.model.device_list import DeviceList, Numbering, with_id
 from hardpoint.model.template import Template
 from hardpoint.sdk.device import Attribute, Device
 from hardpoint.sdk.edits import DeviceNode, Edits, Mount
@@ -28,6 +32,8 @@ def values_of(device: Device) -> dict[str, Attribute]:
 
 
 class Overrides(Struct, frozen=True):
+    """One resource's keys, with their placeholders parsed. A key that is None or empty leaves the device's own."""
+
     slots: int | None = None
     container_path: Template | None = None
     permissions: str | None = None
@@ -42,12 +48,17 @@ class Overrides(Struct, frozen=True):
         return {word for template in templates for word in template.words}
 
     def apply(self, device: Device) -> Device:
-        """A device that the config's placeholders do not fit is listed as Unhealthy, with the reason."""
         slots = self.slots or device.slots
         try:
             return replace(device, slots=slots, edits=self._edits(device))
         except Error as error:
             return replace(device, slots=slots, healthy=False, reason=device.reason or str(error))
+
+    def numbering_of(self, devices: DeviceList) -> Numbering | None:
+        """The list's numbering once these keys apply. Placeholders are filled only when a device is looked at."""
+        if devices.numbering is None or not devices.entries or not self.words():
+            return devices.numbering
+        return Numbering(devices.numbering.prefix, devices.numbering.length, _EditsById(self, devices[0]))
 
     def _edits(self, device: Device) -> Edits:
         own = device.edits
@@ -83,3 +94,16 @@ class Overrides(Struct, frozen=True):
             elif path.endswith("/"):
                 path += name
         return replace(node, container_path=path, permissions=self.permissions or node.permissions)
+
+
+class _EditsById(Struct, frozen=True):
+    """A value and not a closure, so that two lists with the same keys compare equal."""
+
+    overrides: Overrides
+    like: Device
+
+    def __call__(self, id: str) -> Edits:
+        try:
+            return self.overrides._edits(with_id(self.like, id))
+        except Error:  # The list's entry is Unhealthy for the same reason.
+            return self.like.edits

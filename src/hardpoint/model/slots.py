@@ -36,8 +36,8 @@ def parse_number(text: str) -> int | None:
 
 
 def equally_long(start: int, stop: int) -> Iterator[range]:
-    """The numbers in short runs, each of one number of digits."""
+    """The numbers in runs, each of one number of digits and within one thousand."""
     while start < stop:
-        end = min(stop, 10 ** len(str(start)), start + 4096)
+        end = min(stop, 10 ** len(str(start)), start - start % 1000 + 1000)
         yield range(start, end)
         start = end

@@ -1,21 +1,20 @@
 """A number of equal things."""
 
-import os
 from collections.abc import Sequence
 
 from hardpoint.documents.text import read_text
 from hardpoint.host.walk import Walk
+from hardpoint.model.device_list import DeviceList
 from hardpoint.model.names import MAX_IDS, check_count
-from hardpoint.model.series import Series
 from hardpoint.sdk.device import Device, check_id
 from hardpoint.sdk.edits import StrPath
 from hardpoint.sdk.errors import UsageError
-from hardpoint.sources.settable import SettableSource
+from hardpoint.sources.declared import DeclaredSource
 
 _MAX_FILE_BYTES = 4096
 
 
-class Counter(SettableSource):
+class Counter(DeclaredSource):
     """Devices numbered from 0, after `prefix`. With `file`, their number follows the one in that file."""
 
     def __init__(self, count: int = 0, *, file: StrPath | None = None, prefix: str = "") -> None:
@@ -27,15 +26,15 @@ class Counter(SettableSource):
     def set(self, count: int) -> None:
         """Change the number, from any thread."""
         self._count = check_count(count)
-        self._changed()
+        self._read_again()
 
-    def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         if self._file:
             try:
-                self._count = _read_count(os.fspath(self._file))
+                self._count = _read_count(self._file)
             except UsageError as error:
                 notes.append(f"{error}; keeping the count at {self._count}")
-        return Series(self._prefix, self._count, Device("0"))
+        return DeviceList.numbered(self._prefix, self._count, Device("0"))
 
 
 def _read_count(path: str) -> int:

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from hardpoint.host.walk import ANY_NAME, Walk
+from hardpoint.model.device_list import DeviceList
 from hardpoint.model.names import check_count
-from hardpoint.model.series import Series
 from hardpoint.sdk import values
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import StrPath
 from hardpoint.sdk.errors import UsageError
+from hardpoint.sources.declared import DeclaredSource
 from hardpoint.sources.fake_file import read_devices
-from hardpoint.sources.settable import SettableSource
 
 
-class Fake(SettableSource):
+class Fake(DeclaredSource):
     """A number of devices (`Dev-0`, `Dev-1`, …), a list of them, or those that `file` lists for this host.
 
     A device is Unhealthy while a file with its ID as the name exists in the folder `faults`.
@@ -31,7 +31,7 @@ class Fake(SettableSource):
         if file:
             self._devices = read_devices(os.fspath(file), self._host_names())
         elif isinstance(devices, int):
-            self._devices = Series("Dev-", check_count(devices), Device("Dev-0"))
+            self._devices = DeviceList.numbered("Dev-", check_count(devices), Device("Dev-0"))
         else:
             self._devices = values.tuple_of(devices, Device, "Fake devices")
 
@@ -43,17 +43,17 @@ class Fake(SettableSource):
         if not any(device.id == id for device in self._devices):
             raise UsageError(f"there is no fake device {id!r}")
         self._flipped = {**self._flipped, id: healthy}
-        self._changed()
+        self._read_again()
 
-    def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         if self._file:
             try:
-                self._devices = read_devices(os.fspath(self._file), self._host_names())
+                self._devices = read_devices(self._file, self._host_names())
             except UsageError as error:
                 notes.append(f"{error}; keeping the last devices")
         reasons = {id: "" if healthy else "set_healthy() turned it off" for id, healthy in self._flipped.items()}
         if self._faults and (folder := walk.resolve(self._faults)):
-            reasons |= {match[0]: f"{self._faults}/{match[0]} exists" for match in walk.list(folder.path, ANY_NAME)}
+            reasons |= {id: f"{self._faults}/{id} exists" for id in walk.names(folder.path, ANY_NAME)}
         if not reasons:
             return self._devices
         return [

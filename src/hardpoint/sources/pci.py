@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
+from hardpoint.host.device_tables import Facts, Kind
 from hardpoint.host.hardware import roles
-from hardpoint.host.sysfs import PCI_ADDRESS, SysDevice, Sysfs
+from hardpoint.host.sysfs import SysDevice
 from hardpoint.model.hardware_ids import hex_id, pci_address, pci_class, subsystem_name
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import Edits, StrPath
 from hardpoint.sdk.plugin import Request
+from hardpoint.sources.base import DeviceCache
 from hardpoint.sources.kernel import KernelSource, device_of
-from hardpoint.sources.rules import Key, Selection, Texts, as_texts, first_match, nearest_miss, rules_of
+from hardpoint.sources.rules import Choices, Key, Rules, Texts, as_texts
 
 _USUAL_SUBSYSTEMS = ("drm", "accel", "nvme", "nvme-generic", "infiniband_verbs", "infiniband_mad", "uio")
 _HARMLESS_IN_A_GROUP = (None, "pci-stub", "pcieport")
@@ -22,7 +26,7 @@ def _hex(device: SysDevice, name: str) -> str:
 
 
 def _parent(device: SysDevice) -> list[str | None]:
-    return [device.link("physfn"), *device.names_in("physfn/net")]
+    return [device.link("physfn"), *device.names_behind("physfn", "net")]
 
 
 def _address_or_interface(given: object) -> str:
@@ -44,24 +48,36 @@ def is_vfio(device: SysDevice) -> bool:
     return (device.link("driver") or "").replace("_", "-").endswith("vfio-pci")
 
 
-def driver_nodes(device: SysDevice, subsystems: Iterable[str] = ()) -> dict[str, str | None]:
+def driver_files(device: SysDevice, subsystems: Iterable[str] = ()) -> dict[str, str | None]:
     chosen = tuple(subsystems)
     wanted = [
         child
-        for child in device.node_devices
+        for child in device.children_with_files
         if child.subsystem in (chosen or _USUAL_SUBSYSTEMS) or (not chosen and child.name.startswith("nvme"))
     ]
-    nodes: dict[str, str | None] = {child.node: role for child, role in roles(wanted).items() if child.node}
+    nodes: dict[str, str | None] = {
+        child.device_file: role for child, role in roles(wanted).items() if child.device_file
+    }
     for controller in [child for child in wanted if child.subsystem == "nvme" and not chosen]:
         # With multipath, a controller holds only a hidden twin of each namespace.
-        for twin in filter(None, (re.fullmatch("(nvme[0-9]+)c[0-9]+(n[0-9]+)", n) for n in controller.names_in("."))):
+        for twin in filter(None, (re.fullmatch("(nvme[0-9]+)c[0-9]+(n[0-9]+)", n) for n in controller.names())):
             nodes[f"/dev/{twin[1]}{twin[2]}"] = f"nvme{twin[2]}"
     if any(child.subsystem == "infiniband_verbs" for child in wanted) and device.sysfs.walk.resolve(_RDMA_CONTROL):
         nodes[_RDMA_CONTROL] = None
     return nodes
 
 
-class Pci(KernelSource):
+def _is_function(device: SysDevice) -> bool:
+    return device.is_pci
+
+
+class _Finding(NamedTuple):
+    device: Device
+    """As it is if no other matching function shares its group."""
+    vfio_group: str | None
+
+
+class Pci(KernelSource[_Finding]):
     """Each key takes a value or a list; `any_of` holds whole alternatives. `parent` selects SR-IOV functions."""
 
     def __init__(
@@ -73,13 +89,14 @@ class Pci(KernelSource):
         driver: Texts | None = None,
         address: Texts | None = None,
         parent: Texts | None = None,
-        any_of: Iterable[Selection] = (),
+        any_of: Iterable[Choices] = (),
         subsystem: Texts | None = None,
         host_root: StrPath = "/",
     ) -> None:
-        super().__init__(host_root)
         common = dict(zip(_KEYS, (vendor, device, class_, driver, address, parent), strict=True))
-        self._rules = rules_of([{**common, **choice} for choice in any_of] or [common], _KEYS)
+        rules = Rules.of("PCI", [{**common, **choice} for choice in any_of] or [common], _KEYS)
+        super().__init__(host_root, Kind("pci", _is_function, sort_key=str), rules)
+        self._groups = DeviceCache(_whole_group)
         self._subsystems = [subsystem_name(name) for name in as_texts(subsystem)]
 
     async def on_allocate(self, request: Request) -> Edits:
@@ -89,48 +106,44 @@ class Pci(KernelSource):
         name = request.resource.upper().replace("/", "_").replace(".", "_")
         return Edits(env={f"PCI_RESOURCE_{name}": addresses, f"PCIDEVICE_{name}": addresses})
 
-    def _concerns(self, event: dict[str, str]) -> bool:
-        return event.get("SUBSYSTEM") == "vfio" or PCI_ADDRESS.search(event.get("DEVPATH", "")) is not None
+    def _describe(self, device: SysDevice, facts: Facts) -> _Finding:
+        if is_vfio(device):
+            return _Finding(_vfio_function(device), device.link("iommu_group"))
+        files = driver_files(device, self._subsystems)
+        reason = f"it has no {' or '.join(self._subsystems)} node" if self._subsystems and not files else ""
+        return _Finding(device_of(device.name, device, files, reason), None)
 
-    def _find(self, sysfs: Sysfs, notes: list[str]) -> list[Device]:
-        candidates = sorted((device for device in sysfs.subsystem("pci") if device.is_pci), key=lambda d: d.name)
-        groups: dict[str, list[SysDevice]] = {}
-        for function in candidates:
-            if first_match(self._rules, function):
-                group = function.link("iommu_group") if is_vfio(function) else None
-                groups.setdefault(group or function.name, []).append(function)
-        if not groups:
-            notes.append(nearest_miss("PCI", self._rules, candidates))
-        return [
-            _vfio_group(functions) if is_vfio(functions[0]) else self._function(functions[0])
-            for functions in groups.values()
-        ]
-
-    def _function(self, function: SysDevice) -> Device:
-        nodes = driver_nodes(function, self._subsystems)
-        lacking = self._subsystems and not nodes
-        return device_of(
-            function.name, function, nodes, f"it has no {' or '.join(self._subsystems)} node" if lacking else ""
-        )
+    async def _combine(self, findings: list[_Finding], notes: list[str]) -> list[Device]:
+        """VFIO hands out whole IOMMU groups, so the functions of one group are one device."""
+        self._groups.begin_scan()
+        groups = [group for _, group in findings if group]
+        if len(set(groups)) == len(groups):
+            return [device for device, _ in findings]
+        by_group: dict[str, list[Device]] = {}
+        for device, group in findings:
+            by_group.setdefault(group or device.id, []).append(device)
+        return [self._groups.get(key, *members) if members[1:] else members[0] for key, members in by_group.items()]
 
 
-def _vfio_group(functions: list[SysDevice]) -> Device:
-    first = functions[0]
-    group = first.link("iommu_group")
+def _whole_group(first: Device, *others: Device) -> Device:
+    addresses = " ".join(function.id for function in (first, *others))
+    return replace(first, attributes={**first.attributes, "functions": addresses})
+
+
+def _vfio_function(function: SysDevice) -> Device:
+    sysfs, group = function.sysfs, function.link("iommu_group")
     if group is None:
-        return device_of(
-            first.name, first, {}, "it is in no IOMMU group; turn the IOMMU on in the firmware and the kernel"
-        )
+        reason = "it is in no IOMMU group; turn the IOMMU on in the firmware and the kernel"
+        return device_of(function.name, function, {}, reason)
     unprotected = f"/dev/vfio/noiommu-{group}"
-    node = unprotected if first.sysfs.walk.resolve(unprotected) else f"/dev/vfio/{group}"
-    members = filter(
-        None, (first.sysfs.behind(f"/sys/bus/pci/devices/{n}") for n in first.names_in("iommu_group/devices"))
+    group_file = unprotected if sysfs.walk.resolve(unprotected) else f"/dev/vfio/{group}"
+    addresses = function.names_behind("iommu_group", "devices")
+    members = filter(None, (sysfs.behind(f"/sys/bus/pci/devices/{address}") for address in addresses))
+    blocker = next(
+        (one for one in members if not is_vfio(one) and one.link("driver") not in _HARMLESS_IN_A_GROUP), None
     )
-    blockers = [m for m in members if not is_vfio(m) and m.link("driver") not in _HARMLESS_IN_A_GROUP]
-    fault = ""
-    if blockers:
-        fault = (
-            f"{blockers[0].name} shares its IOMMU group and is bound to {blockers[0].link('driver')}, not to vfio-pci"
-        )
-    addresses = " ".join(function.name for function in functions)
-    return device_of(first.name, first, {node: "group", _VFIO_CONTROL: None}, fault, functions=addresses)
+    reason = ""
+    if blocker:
+        reason = f"{blocker.name} shares its IOMMU group and is bound to {blocker.link('driver')}, not to vfio-pci"
+    files = {group_file: "group", _VFIO_CONTROL: None}
+    return device_of(function.name, function, files, reason, functions=function.name)

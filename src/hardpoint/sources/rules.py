@@ -1,84 +1,120 @@
-"""Matching hardware against rules, and saying what came nearest when nothing does."""
+"""Matching hardware against rules, and saying what came nearest when nothing does.
 
+Rules match on facts that the host view has already read, so matching does no I/O.
+"""
+
+import fnmatch
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from typing import NamedTuple
 
+from hardpoint.host.device_tables import FactReader, Facts, Row
 from hardpoint.host.sysfs import SysDevice
 from hardpoint.sdk.errors import UsageError
 
 Texts = str | Iterable[str]
-Selection = Mapping[str, Texts | None]
+Choices = Mapping[str, Texts | None]
+_MODEL = "model"
 
 
-@dataclass(frozen=True)
 class Term:
-    key: str
-    patterns: tuple[str, ...]
-    read: Callable[[SysDevice], Iterable[str | None]]
-    """All that counts as the device's value, the most telling first."""
+    """One key of a rule. It holds if any of a device's values for it equals or fits any of the patterns."""
 
-    def holds(self, device: SysDevice) -> bool:
-        values = [value for value in self.read(device) if value is not None]
-        return any(value == pattern or fnmatchcase(value, pattern) for value in values for pattern in self.patterns)
+    def __init__(self, key: str, patterns: Sequence[str], read: FactReader, *, fact: str | None = None) -> None:
+        """`fact` names what `read` gives, where the key alone could mean several things."""
+        self.key, self.patterns, self.read = key, tuple(patterns), read
+        self.fact = fact or key
+        self._exact = frozenset(patterns)
+        globs = [fnmatch.translate(pattern) for pattern in patterns if re.search(r"[*?\[]", pattern)]
+        self._glob = re.compile("|".join(globs)) if globs else None
 
-    def value_of(self, device: SysDevice) -> str:
-        return next(filter(None, self.read(device)), "")
+    def holds(self, facts: Facts) -> bool:
+        values = facts.get(self.fact, ())
+        return not self._exact.isdisjoint(values) or (self._glob is not None and any(map(self._glob.match, values)))
+
+    def value_in(self, facts: Facts) -> str:
+        return next(filter(None, facts.get(self.fact, ())), "")
 
     def __str__(self) -> str:
         return f"{self.key} {' or '.join(self.patterns)}"
 
 
-Rule = Sequence[Term]
+class Key(NamedTuple):
+    read: FactReader
+    normalize: Callable[[object], str] = str
 
 
-@dataclass(frozen=True)
-class Key:
-    read: Callable[[SysDevice], Iterable[str | None]]
-    normal: Callable[[object], str] = str
+class Rules:
+    """Alternatives, of which a device has to fit one in all its terms. `title` names the kind of device to people."""
+
+    def __init__(self, title: str, alternatives: Sequence[Sequence[Term]]) -> None:
+        self._title = title
+        self._alternatives = alternatives
+        self.terms = [term for terms in alternatives for term in terms]
+        self.fact_readers = {term.fact: term.read for term in self.terms} | {_MODEL: _model}
+
+    @classmethod
+    def of(cls, title: str, alternatives: Iterable[Choices], keys: Mapping[str, Key]) -> "Rules":
+        rules = [_terms(choices, keys) for choices in alternatives]
+        if not rules or not all(rules):
+            raise UsageError(f"it would match every device; give at least one of {', '.join(keys)}")
+        return cls(title, rules)
+
+    def match(self, facts: Facts) -> bool:
+        for terms in self._alternatives:  # Plain loops: this runs for every resource at every plug.
+            for term in terms:
+                if not term.holds(facts):
+                    break
+            else:
+                return True
+        return False
+
+    def distance(self, facts: Facts) -> tuple[int, int, int]:
+        return min(_distance(missed, facts) for missed in self._missed_terms(facts))
+
+    def explain_miss(self, nearest: Row | None) -> str:
+        title = self._title
+        wanted = f"no {title} device has {', or '.join(' and '.join(map(str, terms)) for terms in self._alternatives)}"
+        if nearest is None:
+            return (
+                f"{wanted}: this machine shows no {title} device at all"
+                if self.terms
+                else f"there is no {title} device"
+            )
+        facts = nearest.facts or {}
+        missed = min(self._missed_terms(facts), key=lambda terms: _distance(terms, facts))
+        model = "".join(f" ({model})" for model in facts.get(_MODEL, ()) if model)
+        differences = " and ".join(f"whose {term.key} is {term.value_in(facts) or 'missing'}" for term in missed)
+        return f"{wanted}; the nearest is {nearest.name}{model}, {differences}"
+
+    def _missed_terms(self, facts: Facts) -> list[list[Term]]:
+        return [[term for term in terms if not term.holds(facts)] for terms in self._alternatives]
 
 
 def as_texts(given: Texts | None) -> list[str]:
-    return (
-        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _terms(choices: Choices, keys: Mapping[str, Key]) -> list[Term]:
+    if unknown := choices.keys() - keys.keys():
+        raise UsageError(f"unknown key {min(unknown)!r}; choose from {', '.join(keys)}")
+    given = {name: as_texts(value) for name, value in choices.items()}
+    return [
+        Term(name, list(map(keys[name].normalize, texts)), keys[name].read) for name, texts in given.items() if texts
+    ]
+
+
+def _distance(missed: list[Term], facts: Facts) -> tuple[int, int, int]:
+    """Fewer missed terms are nearer, then fewer missing values, then values that begin more like the patterns."""
+    values = [term.value_in(facts) for term in missed]
+    alike = sum(
+        len(os.path.commonprefix([value, *term.patterns[:1]])) for value, term in zip(values, missed, strict=True)
     )
+    return len(missed), values.count(""), -alike
 
 
-def rules_of(selections: Iterable[Selection], keys: Mapping[str, Key]) -> list[Rule]:
-    rules: list[Rule] = []
-    for selection in selections:
-        if unknown := selection.keys() - keys.keys():
-            raise UsageError(f"unknown key {min(unknown)!r}; choose from {', '.join(keys)}")
-        given = {name: as_texts(value) for name, value in selection.items()}
-        rules.append(
-            [
-                Term(name, tuple(map(keys[name].normal, texts)), keys[name].read)
-                for name, texts in given.items()
-                if texts
-            ]
-        )
-    if not rules or not all(rules):
-        raise UsageError(f"it would match every device; give at least one of {', '.join(keys)}")
-    return rules
-
-
-def first_match(rules: Sequence[Rule], device: SysDevice) -> Rule | None:
-    return next((rule for rule in rules if all(term.holds(device) for term in rule)), None)
-
-
-def nearest_miss(kind: str, rules: Sequence[Rule], candidates: Sequence[SysDevice]) -> str:
-    wanted = f"no {kind} device has {', or '.join(' and '.join(map(str, rule)) for rule in rules)}"
-    if not candidates:
-        return f"{wanted}: this machine shows no {kind} device at all" if any(rules) else f"there is no {kind} device"
-
-    def distance(miss: tuple[SysDevice, list[Term]]) -> tuple[int, int, int]:
-        device, terms = miss
-        values = [term.value_of(device) for term in terms]
-        alike = sum(len(os.path.commonprefix([v, term.patterns[0]])) for v, term in zip(values, terms, strict=True))
-        return len(terms), values.count(""), -alike
-
-    device, terms = min(((d, [t for t in rule if not t.holds(d)]) for d in candidates for rule in rules), key=distance)
-    model = device.usb and device.usb.attribute("product")
-    faults = " and ".join(f"whose {term.key} is {term.value_of(device) or 'missing'}" for term in terms)
-    return f"{wanted}; the nearest is {device.name}{f' ({model})' if model else ''}, {faults}"
+def _model(device: SysDevice) -> list[str | None]:
+    return [device.usb.attribute("product")] if device.usb else []

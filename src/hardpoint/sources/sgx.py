@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 from hardpoint.host.walk import Walk
+from hardpoint.model.device_list import DeviceList
 from hardpoint.model.names import check_count
-from hardpoint.model.series import Series
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import DeviceNode, Edits, Mount, StrPath
 from hardpoint.sdk.errors import UsageError
 from hardpoint.sdk.plugin import Request
-from hardpoint.sources.host import HostSource
+from hardpoint.sources.base import WholeSource
 
 Kind = Literal["epc", "enclave", "provision"]
 DEFAULT_COUNT = 110  # A node's usual limit of pods, as in Intel's plugin.
@@ -24,7 +24,7 @@ _NUMA_NODE = re.compile("node[0-9]+")
 _NO_DRIVER = f"the SGX driver is not loaded: none of {', '.join(node for node in _NODES if node != _HELPER)} exists"
 
 
-class Sgx(HostSource):
+class Sgx(WholeSource):
     """`epc` offers one ID for each `unit` MiB of enclave memory; the other kinds offer `count` IDs of one node.
 
     `size` is the enclave memory in MiB, for kernels that do not report it.
@@ -52,7 +52,7 @@ class Sgx(HostSource):
     async def on_allocate(self, request: Request) -> Edits | None:
         return Edits(env={"SGX_VISIBLE_DEVICES": ",".join(request.ids)}) if self._kind == "epc" else None
 
-    def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         count, nodes = self._offer(walk, notes)
         reason = notes[0] if notes else ""
         self._listed = count or self._listed  # What was offered once stays, as Unhealthy.
@@ -60,7 +60,7 @@ class Sgx(HostSource):
         if self._aesm and not mounts:
             notes.append(f"{_AESM} does not exist, so containers go without the AESM socket")
         like = Device("0", edits=Edits(nodes, mounts), healthy=not reason, reason=reason)
-        return Series("" if self._kind == "epc" else f"sgx-{self._kind}-", self._listed, like)
+        return DeviceList.numbered("" if self._kind == "epc" else f"sgx-{self._kind}-", self._listed, like)
 
     def _offer(self, walk: Walk, notes: list[str]) -> tuple[int, list[DeviceNode]]:
         present = [path for path in _NODES if (found := walk.resolve(path)) and not found.is_folder]
@@ -93,7 +93,7 @@ def why_unusable(source: Sgx) -> str | None:
 def _reported_bytes(walk: Walk) -> int:
     folder = walk.resolve("/sys/devices/system/node")
     total = 0
-    for match in walk.list(folder.path, _NUMA_NODE) if folder else ():
-        text = walk.read(f"/sys/devices/system/node/{match[0]}/x86/sgx_total_bytes") or ""
+    for name in walk.names(folder.path, _NUMA_NODE) if folder else ():
+        text = walk.read(f"/sys/devices/system/node/{name}/x86/sgx_total_bytes") or ""
         total += int(text) if text.isascii() and text.isdigit() else 0
     return total

@@ -1,30 +1,42 @@
+"""The config's `sharedPaths`."""
+
 from collections.abc import Iterable
 
 from hardpoint.host.expand import expand
-from hardpoint.host.walk import Walk
+from hardpoint.host.walk import HostError, Walk
 from hardpoint.log import Notes
 from hardpoint.model.globs import PathGlob
 from hardpoint.sdk.edits import DeviceNode, Edits
-from hardpoint.sources.paths import nodes_of
+from hardpoint.sdk.errors import DeviceError
+from hardpoint.sources.paths import device_files_of
+from hardpoint.threads import Lane
 
 
 class SharedPaths:
-    """Control nodes that every container of a resource gets, as they are when it is admitted."""
+    """Control files that every container of a resource gets, as they are when it is admitted."""
 
     def __init__(self, paths: Iterable[str], permissions: str, host_root: str) -> None:
         self._globs = [PathGlob.parse(path) for path in paths]
         self._permissions = permissions
         self._root = host_root
+        self._lane = Lane()
         self._notes = Notes()
 
-    def __call__(self) -> Edits:
-        walk = Walk(self._root)
+    async def edits(self) -> Edits:
         notes: list[str] = []
-        paths: list[str] = []
-        for glob in self._globs:
-            matches = expand(walk, glob)
-            if not matches:
-                notes.append(f"nothing matches the shared path {glob.text}, so containers go without it")
-            paths += [path for match in matches for path in nodes_of(walk, match, notes)]
+        try:
+            paths = await self._lane.run(self._find, notes)
+        except HostError as error:
+            raise DeviceError(str(error)) from None
         self._notes.set(notes)
         return Edits(nodes=[DeviceNode(path, permissions=self._permissions) for path in paths])
+
+    def _find(self, notes: list[str]) -> list[str]:
+        walk = Walk(self._root)
+        paths: list[str] = []
+        for glob in self._globs:
+            matches = list(expand(walk, glob))
+            if not matches:
+                notes.append(f"nothing matches the shared path {glob.text}, so containers go without it")
+            paths += [path for match in matches for path in device_files_of(walk, match, notes)]
+        return paths

@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
+from hardpoint.host.device_tables import Facts, Kind
 from hardpoint.host.hardware import roles
-from hardpoint.host.sysfs import SysDevice, Sysfs
+from hardpoint.host.sysfs import SysDevice
 from hardpoint.model.hardware_ids import attribute_name, subsystem_name
 from hardpoint.model.names import plain_name
 from hardpoint.sdk.device import Device
-from hardpoint.sdk.edits import StrPath
+from hardpoint.sdk.edits import Edits, StrPath
+from hardpoint.sources.base import DeviceCache
 from hardpoint.sources.kernel import KernelSource, device_of
-from hardpoint.sources.rules import Term, Texts, as_texts, first_match, nearest_miss
-from hardpoint.sources.usb_identity import UsbIdentities
+from hardpoint.sources.rules import Rules, Term, Texts, as_texts
+from hardpoint.sources.usb_identity import Stick, UsbIdentities
 
 _HEX_KEYS = {
     "idVendor",
@@ -27,7 +31,15 @@ _HEX_KEYS = {
 _FROM_USB = {"ID_VENDOR_ID": "idVendor", "ID_MODEL_ID": "idProduct", "ID_SERIAL_SHORT": "serial"}
 
 
-class Udev(KernelSource):
+class _Finding(NamedTuple):
+    device: Device
+    """Under the ID of its position, which it keeps if it has no better one."""
+    stick: Stick | None
+    stable_id: str | None
+    """An ID that outlasts renumbering. On a stick, only the part that follows the stick's own ID."""
+
+
+class Udev(KernelSource[_Finding]):
     """Each node of `subsystem` whose kernel `name`, `properties` and `attributes` match these globs.
 
     A property or attribute may belong to the device or to any of its parents.
@@ -43,47 +55,54 @@ class Udev(KernelSource):
         state_file: StrPath | None = None,
         host_root: StrPath = "/",
     ) -> None:
-        super().__init__(host_root)
-        self._subsystem = subsystem_name(subsystem)
-        self._rule = [
-            *([Term("name", tuple(as_texts(name)), lambda device: [device.name])] if name else []),
-            *(Term(key, _patterns(key, texts), partial(_property, key)) for key, texts in (properties or {}).items()),
-            *(
-                Term(attribute_name(key), _patterns(key, texts), partial(_attribute, key))
-                for key, texts in (attributes or {}).items()
-            ),
-        ]
+        terms = [Term("name", as_texts(name), lambda device: [device.name])] if name else []
+        for key, texts in (properties or {}).items():
+            terms.append(Term(key, _patterns(key, texts), partial(_property, key), fact=f"property {key}"))
+        for key, texts in (attributes or {}).items():
+            read = partial(_attribute, attribute_name(key))
+            terms.append(Term(key, _patterns(key, texts), read, fact=f"attribute {key}"))
+        super().__init__(host_root, Kind(subsystem_name(subsystem), _has_device_file), Rules(subsystem, [terms]))
         self._identities = UsbIdentities(os.fspath(state_file) if state_file else None)
+        self._linked = DeviceCache(_under_stable_id)
 
-    def _concerns(self, event: dict[str, str]) -> bool:
-        return event.get("SUBSYSTEM") == self._subsystem or event.get("ACTION") in ("bind", "unbind")
+    def _describe(self, device: SysDevice, facts: Facts) -> _Finding:
+        matched_on = {term.key: term.value_in(facts) for term in self._rules.terms if term.key != "name"}
+        positional = device_of(_positional_id(device), device, {device.device_file or "": None}, **matched_on)
+        if usb := device.usb:
+            return _Finding(positional, Stick.of(usb), _role(device, usb))
+        return _Finding(positional, None, _stable_id_off_usb(device))
 
-    def _find(self, sysfs: Sysfs, notes: list[str]) -> list[Device]:
-        candidates = [device for device in sysfs.subsystem(self._subsystem) if device.node]
-        matched = [device for device in candidates if first_match([self._rule], device) is not None]
-        if not matched:
-            notes.append(nearest_miss(self._subsystem, [self._rule], candidates))
-        sticks = self._identities.assign(dict.fromkeys(usb for device in matched if (usb := device.usb)), notes)
+    async def _combine(self, findings: list[_Finding], notes: list[str]) -> list[Device]:
+        stick_ids = await self._identities.assign([finding.stick for finding in findings if finding.stick], notes)
+        self._linked.begin_scan()
         devices: dict[str, Device] = {}
-        for device in matched:
-            id = _stable_id(device, sticks)
-            link = "node" if id and id not in devices else None
-            id = id if id and link else _positional_id(device)
-            chosen = {term.key: term.value_of(device) for term in self._rule if term.key != "name"}
-            devices[id] = device_of(id, device, {device.node or "": link}, **chosen)
+        for device, stick, id in findings:
+            if stick:
+                id = plain_name(f"{stick_ids[stick]}-{id}" if id else stick_ids[stick])
+            if id and id not in devices:
+                devices[id] = self._linked.get(id, device, id)
+            else:
+                devices[device.id] = device
         return list(devices.values())
 
 
-def _stable_id(device: SysDevice, sticks: Mapping[SysDevice, str]) -> str | None:
-    """An ID that outlasts renumbering, where the hardware allows one."""
-    if (usb := device.usb) and usb in sticks:
-        role = roles([other for other in usb.node_devices if other.subsystem == device.subsystem]).get(device)
-        return plain_name(f"{sticks[usb]}-{role}" if role else sticks[usb])
+def _has_device_file(device: SysDevice) -> bool:
+    return device.device_file is not None
+
+
+def _under_stable_id(device: Device, id: str) -> Device:
+    return replace(device, id=id, edits=Edits([replace(node, link="node") for node in device.edits.nodes]))
+
+
+def _role(device: SysDevice, owner: SysDevice) -> str | None:
+    return roles([other for other in owner.children_with_files if other.subsystem == device.subsystem]).get(device)
+
+
+def _stable_id_off_usb(device: SysDevice) -> str | None:
     if wwid := next(filter(None, (above.attribute("wwid") for above in device.lineage)), None):
         return plain_name("-".join(filter(None, (wwid, device.attribute("partition")))))
     if (pci := device.pci) and pci in device.lineage[1:3]:
-        role = roles([other for other in pci.node_devices if other.subsystem == device.subsystem]).get(device)
-        return plain_name(f"{pci.name.replace(':', '_')}-{role}")
+        return plain_name(f"{pci.name.replace(':', '_')}-{_role(device, pci)}")
     return None
 
 
@@ -100,14 +119,14 @@ def _patterns(key: str, given: Texts) -> tuple[str, ...]:
 
 def _attribute(key: str, device: SysDevice) -> Iterator[str | None]:
     for above in device.lineage:
-        value = above.link(key) if key in ("driver", "subsystem") else above.attribute(key)
+        value = above.link(key) if key in ("driver", "subsystem") else above.attribute(key, may_refuse=True)
         yield value
         if value and key in _HEX_KEYS:
             yield value.removeprefix("0x")
 
 
 def _property(key: str, device: SysDevice) -> Iterator[str | None]:
-    own = {"DEVNAME": device.node, "DEVPATH": device.path.removeprefix("/sys"), "SUBSYSTEM": device.subsystem}
+    own = {"DEVNAME": device.device_file, "DEVPATH": device.path.removeprefix("/sys"), "SUBSYSTEM": device.subsystem}
     yield own.get(key)
     yield from (above.properties.get(key) for above in device.lineage)
     yield from _recorded_by_udev(key, device)
@@ -122,7 +141,11 @@ def _recorded_by_udev(key: str, device: SysDevice) -> Iterator[str]:
     walk, numbers = device.sysfs.walk, device.properties
     kind = "b" if device.subsystem == "block" else "c"
     record = walk.resolve(f"/run/udev/data/{kind}{numbers.get('MAJOR')}:{numbers.get('MINOR')}")
-    for line in (walk.read(record.path) or "").split("\n") if record else ():
+    if record is None:
+        return
+    if walk.trail:
+        walk.trail.add_content(walk.local(record.path))
+    for line in (walk.read(record.path) or "").split("\n"):
         if line.startswith(f"E:{key}="):
             yield line.partition("=")[2]
         elif key == "DEVLINKS" and line.startswith("S:"):

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Iterable
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
+from hardpoint.host.device_tables import Facts, Kind
 from hardpoint.host.hardware import roles, usb_port
 from hardpoint.host.sysfs import SysDevice, Sysfs
 from hardpoint.model.hardware_ids import hex_id, subsystem_name
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import StrPath
 from hardpoint.sdk.errors import UsageError
+from hardpoint.sources.base import DeviceCache
 from hardpoint.sources.kernel import KernelSource, device_of
-from hardpoint.sources.rules import Key, Selection, Texts, as_texts, first_match, nearest_miss, rules_of
-from hardpoint.sources.usb_identity import UsbIdentities, port_id
+from hardpoint.sources.rules import Choices, Key, Rules, Texts, as_texts
+from hardpoint.sources.usb_identity import Stick, UsbIdentities
 
 Identity = Literal["serial", "port"]
 _KEYS = {
@@ -23,16 +26,31 @@ _KEYS = {
 }
 
 
+def _is_plugged_in(device: SysDevice) -> bool:
+    """The subsystem also lists interfaces and root hubs."""
+    return device.is_usb and not device.name.startswith("usb")
+
+
 def usb_devices(sysfs: Sysfs) -> list[SysDevice]:
-    return [device for device in sysfs.subsystem("usb") if device.is_usb and not device.name.startswith("usb")]
+    return list(filter(_is_plugged_in, sysfs.subsystem("usb")))
 
 
-def bus_node(device: SysDevice) -> str | None:
+def bus_file(device: SysDevice) -> str | None:
     numbers = [device.attribute("busnum") or "", device.attribute("devnum") or ""]
-    return "/dev/bus/usb/" + "/".join(n.zfill(3) for n in numbers) if all(map(str.isdigit, numbers)) else device.node
+    return (
+        "/dev/bus/usb/" + "/".join(n.zfill(3) for n in numbers)
+        if all(map(str.isdigit, numbers))
+        else device.device_file
+    )
 
 
-class Usb(KernelSource):
+class _Finding(NamedTuple):
+    stick: Stick
+    device: Device
+    """Under the ID of its port. Whether it goes by its serial number depends on the other sticks."""
+
+
+class Usb(KernelSource[_Finding]):
     """Each key takes a value or a list. `any_of` holds whole alternatives, for a device that changes its IDs.
 
     With `subsystem`, containers get those child nodes in place of the bus node.
@@ -45,48 +63,41 @@ class Usb(KernelSource):
         product: Texts | None = None,
         serial: Texts | None = None,
         port: Texts | None = None,
-        any_of: Iterable[Selection] = (),
+        any_of: Iterable[Choices] = (),
         subsystem: Texts | None = None,
         identity: Identity | None = None,
         state_file: StrPath | None = None,
         host_root: StrPath = "/",
     ) -> None:
-        super().__init__(host_root)
         if identity not in (None, "serial", "port"):
             raise UsageError(f"identity is 'serial' or 'port', not {identity!r}")
         common = {"vendor": vendor, "product": product, "serial": serial, "port": port}
-        self._rules = rules_of([{**common, **choice} for choice in any_of] or [common], _KEYS)
+        rules = Rules.of("USB", [{**common, **choice} for choice in any_of] or [common], _KEYS)
+        super().__init__(host_root, Kind("usb", _is_plugged_in), rules)
         self._subsystems = [subsystem_name(name) for name in as_texts(subsystem)]
-        selects_port = any(term.key == "port" for rule in self._rules for term in rule)
+        selects_port = any(term.key == "port" for term in rules.terms)
         self._by_port = identity == "port" or (identity is None and selects_port)
         self._identities = UsbIdentities(os.fspath(state_file) if state_file else None)
+        self._renamed = DeviceCache(lambda device, id: replace(device, id=id))
 
-    def _concerns(self, event: dict[str, str]) -> bool:
-        return "/usb" in event.get("DEVPATH", "")
-
-    def _find(self, sysfs: Sysfs, notes: list[str]) -> list[Device]:
-        candidates = usb_devices(sysfs)
-        matched = [device for device in candidates if first_match(self._rules, device)]
-        if not matched:
-            notes.append(nearest_miss("USB", self._rules, candidates))
-        ids = (
-            {device: port_id(device) for device in matched}
-            if self._by_port
-            else self._identities.assign(matched, notes)
-        )
-        return [self._device(id, device) for device, id in ids.items()]
-
-    def _device(self, id: str, device: SysDevice) -> Device:
-        nodes: dict[str, str | None] = {}
-        if (not self._subsystems or "usb" in self._subsystems) and (path := bus_node(device)):
-            nodes[path] = "bus"
+    def _describe(self, device: SysDevice, facts: Facts) -> _Finding:
+        files: dict[str, str | None] = {}
+        if (not self._subsystems or "usb" in self._subsystems) and (path := bus_file(device)):
+            files[path] = "bus"
         if self._subsystems:
-            wanted = [child for child in device.node_devices if child.subsystem in self._subsystems]
-            nodes |= {child.node: role for child, role in roles(wanted).items() if child.node}
-        if nodes:
-            return device_of(id, device, nodes)
-        others = sorted({child.subsystem for child in device.node_devices})
+            wanted = [child for child in device.children_with_files if child.subsystem in self._subsystems]
+            files |= {child.device_file: role for child, role in roles(wanted).items() if child.device_file}
+        stick = Stick.of(device)
+        return _Finding(stick, device_of(stick.id_by_port, device, files, "" if files else self._why_no_file(device)))
+
+    def _why_no_file(self, device: SysDevice) -> str:
+        others = sorted({child.subsystem for child in device.children_with_files})
         has = f"only of {', '.join(others)}" if others else "and no other; is its driver loaded?"
-        return device_of(
-            id, device, nodes, f"it has no node of the subsystem {' or '.join(self._subsystems or ['usb'])}, {has}"
-        )
+        return f"it has no node of the subsystem {' or '.join(self._subsystems or ['usb'])}, {has}"
+
+    async def _combine(self, findings: list[_Finding], notes: list[str]) -> list[Device]:
+        if self._by_port:
+            return [finding.device for finding in findings]
+        ids = await self._identities.assign([finding.stick for finding in findings], notes)
+        self._renamed.begin_scan()
+        return [self._renamed.get(ids[stick], device, ids[stick]) for stick, device in findings]

@@ -1,57 +1,77 @@
-"""Which ID a USB device has. Cheap sticks share serial numbers, so who had one first is remembered."""
+"""Which ID a USB device has. Cheap sticks share serial numbers, so who had one first is remembered.
+
+The IDs are in kubelets' checkpoints, and the state file is a stored format, at version 1.
+"""
 
 import json
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from hardpoint.host.files import write_atomically
 from hardpoint.host.hardware import usb_port
 from hardpoint.host.sysfs import SysDevice
+from hardpoint.host.walk import HostError
+from hardpoint.log import log
 from hardpoint.model.names import plain_name
+from hardpoint.sdk.errors import describe
+from hardpoint.threads import Lane
 
 REMEDY = "set `identity: port`, or select each by `port`"
 _VERSION = 1
+_MAX_STATE_BYTES = 1024 * 1024
 
 
-def port_id(device: SysDevice) -> str:
-    return plain_name("port-" + usb_port(device).replace(":", "_"))
+class Stick(NamedTuple):
+    """What tells one USB device from another, with the ID that each gives."""
 
+    serial: str
+    port: str
+    id_by_serial: str
+    id_by_port: str
 
-def _serial_id(serial: str) -> str:
-    return plain_name(serial, identity=serial if serial.startswith("port-") else None)
+    @classmethod
+    def of(cls, device: SysDevice) -> "Stick":
+        serial, port = device.attribute("serial") or "", usb_port(device)
+        by_serial = serial and plain_name(serial, identity=serial if serial.startswith("port-") else None)
+        return cls(serial, port, by_serial, plain_name("port-" + port.replace(":", "_")))
 
 
 class UsbIdentities:
-    """`state_file` carries the memory over a restart of the daemon."""
+    """Gives a serial number's ID to one stick only. `state_file` carries the memory over a restart of the daemon."""
 
     def __init__(self, state_file: str | None) -> None:
-        self._file = state_file
+        self._file = state_file and os.path.abspath(state_file)
+        self._lane = Lane()
         self._twins: dict[str, set[str]] = {}
         """By serial number, the ports whose device goes by its port."""
         self._owners: dict[str, str] = {}
+        """By serial number, the port whose device goes by it."""
         self._saved: object = None
-        self._load()
+        """None until the file has been read."""
 
-    def assign(self, devices: Iterable[SysDevice], notes: list[str]) -> dict[SysDevice, str]:
-        by_serial: dict[str, dict[str, SysDevice]] = {}
-        for device in devices:
-            serial = device.attribute("serial") or ""
-            if serial or device.sysfs.walk.read(f"{device.path}/idVendor"):  # Else it vanished as we read it.
-                by_serial.setdefault(serial, {})[usb_port(device)] = device
-        ids = {device: port_id(device) for sticks in by_serial.values() for device in sticks.values()}
-        by_serial.pop("", None)
+    async def assign(self, sticks: Iterable[Stick], notes: list[str]) -> dict[Stick, str]:
+        if self._saved is None:
+            if self._file:
+                self._twins, self._owners = await self._lane.run(_load, self._file)
+            self._saved = self._state()
+        ids = {stick: stick.id_by_port for stick in sticks}
+        by_serial: dict[str, dict[str, Stick]] = {}
+        for stick in ids:
+            if stick.serial:
+                by_serial.setdefault(stick.serial, {})[stick.port] = stick
         self._owners = {
             serial: port for serial, port in self._owners.items() if serial in by_serial or serial in self._twins
         }
-        for serial, sticks in by_serial.items():
-            if owner := self._owner(serial, set(sticks)):
-                ids[sticks[owner]] = _serial_id(serial)
-            if len(sticks) > 1:
+        for serial, by_port in by_serial.items():
+            if owner := self._owner(serial, set(by_port)):
+                ids[by_port[owner]] = by_port[owner].id_by_serial
+            if len(by_port) > 1:
                 notes.append(
-                    f"the devices on the ports {', '.join(sorted(sticks))} share the serial number {serial!r}, "
+                    f"the devices on the ports {', '.join(sorted(by_port))} share the serial number {serial!r}, "
                     f"so {'all but the first' if owner else 'they'} go by their port; {REMEDY}"
                 )
-        self._save(notes)
+        await self._save(notes)
         return ids
 
     def _owner(self, serial: str, ports: set[str]) -> str | None:
@@ -65,26 +85,50 @@ class UsbIdentities:
 
     def _state(self) -> dict[str, object]:
         twins = {serial: sorted(ports) for serial, ports in self._twins.items()}
-        return {"version": _VERSION, "twins": twins, "owners": {s: p for s, p in self._owners.items() if s in twins}}
+        owners = {serial: self._owners[serial] for serial in twins if serial in self._owners}
+        return {"version": _VERSION, "twins": twins, "owners": owners}
 
-    def _load(self) -> None:
-        try:
-            with open(self._file or os.devnull, "rb") as file:
-                state = json.load(file)
-            self._twins = {str(serial): set(map(str, ports)) for serial, ports in state["twins"].items()}
-            self._owners = {str(serial): str(port) for serial, port in state["owners"].items()}
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            self._twins, self._owners = {}, {}  # Twins then all go by their port, which is never the wrong device.
-        self._saved = self._state()
-
-    def _save(self, notes: list[str]) -> None:
+    async def _save(self, notes: list[str]) -> None:
         state = self._state()
         if self._file and state != self._saved:
             try:
-                os.makedirs(os.path.dirname(self._file), 0o755, exist_ok=True)
-                write_atomically(self._file, json.dumps(state).encode())
+                await self._lane.run(_store, self._file, state)
                 self._saved = state
             except OSError as error:
                 notes.append(
                     f"cannot write {self._file}: {error.strerror}; a restart may rename devices that share a serial"
                 )
+
+
+def _store(path: str, state: object) -> None:
+    os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+    write_atomically(path, json.dumps(state).encode())
+
+
+def _load(path: str) -> tuple[dict[str, set[str]], dict[str, str]]:
+    """Without the file, twins all go by their port, which is never the wrong device."""
+    try:
+        with open(path, "rb") as file:
+            state = json.loads(file.read(_MAX_STATE_BYTES))
+        twins = {str(serial): set(map(str, ports)) for serial, ports in state["twins"].items()}
+        return twins, {str(serial): str(port) for serial, port in state["owners"].items()}
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (PermissionError, IsADirectoryError) as error:
+        log.warning("cannot read %s: %s; devices that share a serial go by their port", path, error.strerror)
+    except OSError as error:
+        raise HostError(path, error) from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        _set_aside(path, error)
+    return {}, {}
+
+
+def _set_aside(path: str, damage: Exception) -> None:
+    try:
+        os.replace(path, f"{path}.damaged")
+        fate = f"it is set aside as {path}.damaged"
+    except OSError as error:
+        fate = f"it cannot be set aside ({error.strerror})"
+    log.warning(
+        "%s is damaged (%.200s); %s, and devices that share a serial go by their port", path, describe(damage), fate
+    )

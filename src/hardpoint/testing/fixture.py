@@ -199,8 +199,8 @@ class Kubelet:
     async def _serve(self, resources: list[Resource]) -> None:
         if self._daemon is None:
             self._daemon = await Daemon(self._settings).__aenter__()
-        for resource in resources:
-            self._daemon.add(replace(resource, api="devicePlugin"))  # A test must never reach a cluster.
+        # A test must never reach a cluster.
+        await self._daemon.add([replace(resource, api="devicePlugin") for resource in resources])
 
     def _spec(self, pod: Mapping[str, Any] | str) -> PodSpec:
         manifests = Manifests()

@@ -1,12 +1,13 @@
 """The device plugin API's methods, and our values in its messages."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
-from hardpoint.model.device_list import Stock
+from hardpoint.model.changes import Change
+from hardpoint.model.device_list import DeviceList, most_listed_bytes
 from hardpoint.model.names import LIST_LIMIT, LIST_REMEDY, MAX_IDS, MAX_LIST_BYTES
-from hardpoint.model.series import Series
 from hardpoint.model.slots import equally_long, slot_id
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import Edits
@@ -36,43 +37,63 @@ class ListTooLargeError(Error):
 
 
 class ListEncoder:
-    """Writes a ListAndWatchResponse. It is framed here because a message for each ID costs ten times the memory."""
+    """Keeps a ListAndWatchResponse in step with a resource's changes.
+
+    The message is framed here because a protobuf object for each ID costs ten times the memory.
+    """
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[Device, int, bytes]] = {}
+        self._parts: dict[str, bytes] | None = None
+        """The encoding of each entry. None while they all have to be encoded."""
 
-    def encode(self, stock: Stock) -> list[bytes]:
-        """The message in parts, one for each device."""
-        known, parts, size, done = {}, [], 0, 0
-        for device, count in stock.kinds():
-            entry = self._known.get(device.id)
-            if entry is None or entry[0] is not device or entry[1] != count:
-                entry = device, count, _entries(stock, device)
-            if count > 1 or device.edits.nodes:  # Others are not worth their memory.
-                known[device.id] = entry
-            parts.append(entry[2])
-            size, done = size + len(entry[2]), done + min(count, MAX_IDS)
-            if size > MAX_LIST_BYTES or count > MAX_IDS:
-                raise ListTooLargeError(stock.count(), size * stock.count() // done)
-        self._known = {} if isinstance(stock.content, Series) else known
-        return parts
+    def encode(self, devices: DeviceList, changes: Iterable[Change]) -> bytes:
+        """`changes` are those since the last call."""
+        parts, self._parts = self._parts, None
+        if devices.count_ids() > MAX_IDS:
+            raise ListTooLargeError(devices.count_ids(), most_listed_bytes(devices))
+        outdated = [change.id for change in changes] if parts is not None else devices.entries
+        parts = parts or {}
+        for id in outdated:
+            if entry := devices.entries.get(id):
+                parts[id] = _encode_entry(devices, entry)
+            else:
+                parts.pop(id, None)
+        message = b"".join(map(parts.__getitem__, devices.entries))
+        if len(message) > MAX_LIST_BYTES:
+            raise ListTooLargeError(devices.count_ids(), len(message))
+        self._parts = parts
+        return message
 
 
-def _entries(stock: Stock, device: Device) -> bytes:
-    tail = _health_and_topology(device.healthy, device.numa_nodes)
-    if isinstance(stock.content, Series):
-        parts, runs = [], [(stock.content.prefix, numbers) for numbers in equally_long(0, len(stock))]
-    else:
-        id = device.id.encode()
-        parts = [_head(len(id), len(tail)), id, tail]
-        runs = [
-            (slot_id(device.id, n[0]).removesuffix(str(n[0])), n) for n in equally_long(1, min(device.slots, MAX_IDS))
-        ]
-    for stem, numbers in runs:
-        start = stem.encode()
-        start = _head(len(start) + len(str(numbers[0])), len(tail)) + start
-        parts += [start, (tail + start).join(map(b"%d".__mod__, numbers)), tail]
+def _encode_entry(devices: DeviceList, entry: Device) -> bytes:
+    tail = _health_and_topology(entry.healthy, entry.numa_nodes)
+    if devices.numbering and entry.slots == 1:
+        return b"".join(_encode_run(devices.numbering.prefix, run, tail) for run in equally_long(0, len(devices)))
+    return b"".join(_encode_slots(id, entry.slots, tail) for id in devices.device_ids_of(entry))
+
+
+def _encode_slots(device_id: str, slots: int, tail: bytes) -> bytes:
+    id = device_id.encode()
+    parts = [_head(len(id), len(tail)), id, tail]
+    for run in equally_long(1, slots):
+        stem = slot_id(device_id, run[0]).removesuffix(str(run[0]))
+        parts.append(_encode_run(stem, run, tail))
     return b"".join(parts)
+
+
+def _encode_run(stem: str, numbers: range, tail: bytes) -> bytes:
+    """IDs of one length that differ only in their last three digits, or fewer."""
+    thousands, first = divmod(numbers.start, 1000)
+    endings = _endings(padded=bool(thousands))[first : first + len(numbers)]
+    start = f"{stem}{thousands or ''}".encode()
+    start = _head(len(start) + len(endings[0]), len(tail)) + start
+    return start + (tail + start).join(endings) + tail
+
+
+@lru_cache(maxsize=2)
+def _endings(*, padded: bool) -> list[bytes]:
+    """Joining these is twenty times as fast as formatting each number."""
+    return [(b"%03d" if padded else b"%d") % number for number in range(1000)]
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from typing import Any
 from grpclib.exceptions import GRPCError, StreamTerminatedError
 from h2.exceptions import ProtocolError
 
-from hardpoint.host import sockets
+from hardpoint.host import files, sockets
 from hardpoint.log import Notes
 from hardpoint.sdk.errors import DeviceError
 from hardpoint.tasks import Signal
@@ -72,7 +72,7 @@ class Server:
 
     async def start(self) -> None:
         sock = sockets.listen(self.path)
-        self._identity = sockets.identity(self.path)
+        self._identity = files.identity(self.path)
         loop = asyncio.get_running_loop()
         try:
             self._listener = await loop.create_unix_server(
@@ -87,7 +87,7 @@ class Server:
     @property
     def reachable(self) -> bool:
         """Whether the socket's file is still ours."""
-        return self._identity is not None and sockets.identity(self.path) == self._identity
+        return self._identity is not None and files.identity(self.path) == self._identity
 
     async def close(self, drain: float = 0, *, unlink: bool = True) -> None:
         """Take no more connections, give unary calls `drain` seconds to be answered, and hang up."""
@@ -95,9 +95,9 @@ class Server:
             with contextlib.suppress(OSError):
                 os.unlink(self.path)
         listener, self._listener = self._listener, None
-        if listener:
-            listener.close()
         try:
+            if listener:
+                await _stop_listening(listener)
             if drain:
                 await self._activity.until(lambda: not self._calls, drain)
                 await self._flush()
@@ -114,6 +114,14 @@ class Server:
         for connection in self._connections:
             connection.finish()
         await self._activity.until(lambda: not self._connections, _HANG_UP_TIMEOUT)
+
+
+async def _stop_listening(listener: asyncio.Server) -> None:
+    """asyncio adopts a connection one turn after accepting it. Closed in between, it leaves the peer hanging."""
+    with contextlib.closing(listener):
+        for sock in listener.sockets:
+            listener.get_loop().remove_reader(sock.fileno())
+        await asyncio.sleep(0)
 
 
 async def _answer_in_a_stream(respond: Callable[[Any, Send], Awaitable[None]], call: ServerCall) -> None:

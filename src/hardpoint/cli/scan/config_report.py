@@ -24,7 +24,7 @@ def report(path: str, host_root: str, *, as_json: bool) -> int:
         {
             "name": inventory.resource.name,
             "problem": inventory.failure,
-            "devices": device_report.describe(inventory.stock or ()),
+            "devices": device_report.describe(inventory.devices or ()),
             "notes": inventory.notes,
         }
         for inventory in inventories

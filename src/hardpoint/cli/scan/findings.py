@@ -10,8 +10,8 @@ from hardpoint.host.hardware import attributes_of, usb_port
 from hardpoint.host.sysfs import SysDevice, Sysfs
 from hardpoint.host.walk import Walk
 from hardpoint.sdk.device import Attribute
-from hardpoint.sources.pci import driver_nodes, is_vfio
-from hardpoint.sources.usb import bus_node, usb_devices
+from hardpoint.sources.pci import driver_files, is_vfio
+from hardpoint.sources.usb import bus_file, usb_devices
 from hardpoint.sources.usb_identity import REMEDY
 
 _KINDS = {
@@ -81,8 +81,8 @@ class Survey:
         for subsystem, nodes in children.items():
             yield _finding(_KINDS[subsystem], name, nodes, {"usb": {**rule, "subsystem": subsystem}}, stick, note)
         if not children:
-            finding = _finding("usb", name, list(filter(None, [bus_node(stick)])), {"usb": rule}, stick, note)
-            finding.host_uses_it = any(child.subsystem in ("block", "input") for child in stick.node_devices)
+            finding = _finding("usb", name, list(filter(None, [bus_file(stick)])), {"usb": rule}, stick, note)
+            finding.host_uses_it = any(child.subsystem in ("block", "input") for child in stick.children_with_files)
             yield finding
 
     def _pci(self, function: SysDevice) -> Iterator[Finding]:
@@ -97,7 +97,7 @@ class Survey:
         for subsystem, nodes in children.items():
             yield _finding(_KINDS[subsystem], name, nodes, {"pci": {**rule, "subsystem": subsystem}}, function)
         if not children:
-            nodes = [f"/dev/vfio/{facts.get('iommuGroup')}"] if is_vfio(function) else list(driver_nodes(function))
+            nodes = [f"/dev/vfio/{facts.get('iommuGroup')}"] if is_vfio(function) else list(driver_files(function))
             finding = _finding("pci", name, nodes, {"pci": rule}, function)
             set_aside = is_vfio(function) or "parent" in facts or "uio" in facts.get("driver", "")
             finding.host_uses_it = not set_aside and ("driver" in facts or group in PCI_CLASSES.keys() - {"12"})
@@ -109,12 +109,12 @@ class Survey:
             groups: dict[str, list[SysDevice]] = {}
             for device in self._sysfs.subsystem(subsystem):
                 elsewhere = device.usb or (device.pci and subsystem != "tty") or "/devices/virtual/" in device.path
-                if device.node and not elsewhere and device.attribute("type") != "0":  # 0: a port with no chip.
+                if device.device_file and not elsewhere and device.attribute("type") != "0":  # 0: a port with no chip.
                     groups.setdefault(device.lineage[1].path if subsystem == "sound" else device.path, []).append(
                         device
                     )
             for first, *others in groups.values():
-                nodes = [device.node or "" for device in (first, *others)]
+                nodes = [device.device_file or "" for device in (first, *others)]
                 name = first.attribute("name") or first.lineage[1].attribute("id") or first.name
                 config: dict[str, Any] = {"paths": nodes[0], **({"sharedPaths": nodes[1:]} if others else {})}
                 yield _finding(kind, name, nodes, config, first)
@@ -126,9 +126,9 @@ def _usb_ids(stick: SysDevice) -> tuple[str, ...]:
 
 def _by_subsystem(device: SysDevice) -> dict[str, list[str]]:
     nodes: dict[str, list[str]] = {}
-    for child in device.node_devices:
-        if child.subsystem in _KINDS and child.node:
-            nodes.setdefault(child.subsystem, []).append(child.node)
+    for child in device.children_with_files:
+        if child.subsystem in _KINDS and child.device_file:
+            nodes.setdefault(child.subsystem, []).append(child.device_file)
     return nodes
 
 

@@ -40,7 +40,10 @@ def run(options: argparse.Namespace) -> int:
         "podResourcesError": no_holders,
         "resources": [with_holders(resource, holdings) for resource in _each_resource_once(daemons)],
     }
-    output.print_json(result) if options.json else _show(result)
+    if options.json:
+        output.print_json(result)
+    else:
+        _show(result)
     return 0
 
 

@@ -4,8 +4,7 @@ import asyncio
 from typing import Any, NamedTuple
 
 from hardpoint.fronts.dra.names import device_name, driver_name
-from hardpoint.model.device_list import Stock
-from hardpoint.model.series import Series
+from hardpoint.model.device_list import DeviceList
 from hardpoint.sdk.device import Device
 from hardpoint.sdk.errors import Error
 from hardpoint.wire import podresources
@@ -62,23 +61,23 @@ async def _list(socket: str) -> pb.ListPodResourcesResponse:
 
 def with_holders(resource: Json, holdings: Holdings | None) -> Json:
     """Holders and counts of free IDs are None where the kubelet cannot be asked."""
-    stock, rows = _rows(resource)
-    held = _held(resource, stock, holdings or {})
+    devices, rows = _rows(resource)
+    held = _held(resource, devices, holdings or {})
     unlisted: list[Json] = []
     busy: set[str] = set()
     for holder, ids in held.items():
         by_row: dict[str | None, list[str]] = {}
         for id in ids:
-            device = stock.find(id)
+            device = devices.find(id)
             row = None if device is None else device.id if device.id in rows else next(iter(rows))
             by_row.setdefault(row, []).append(id)
             busy |= {id} if device and device.healthy else set()
         for row, row_ids in by_row.items():
             (rows[row]["holders"] if row else unlisted).append({**holder._asdict(), "ids": row_ids})
-    healthy = stock.count(healthy=True)
+    healthy = devices.count_ids(healthy=True)
     known = holdings is not None
     return {key: value for key, value in resource.items() if key != "series"} | {
-        "capacity": stock.count(),
+        "capacity": devices.count_ids(),
         "allocatable": healthy,
         "free": healthy - len(busy) if known else None,
         "devices": [row if known else {**row, "holders": None} for row in rows.values()],
@@ -86,23 +85,22 @@ def with_holders(resource: Json, holdings: Holdings | None) -> Json:
     }
 
 
-def _held(resource: Json, stock: Stock, holdings: Holdings) -> dict[Holder, dict[str, None]]:
+def _held(resource: Json, devices: DeviceList, holdings: Holdings) -> dict[Holder, dict[str, None]]:
     if resource["api"] != "dra":
         return holdings.get(resource["name"], {})
     by_holder = holdings.get(driver_name(resource["name"]), {})
-    ids = {device_name(id): id for kind, _ in stock.kinds() for id in stock.ids_of(kind)} if by_holder else {}
+    ids = {device_name(id): id for id in devices.slot_ids()} if by_holder else {}
     return {holder: dict.fromkeys(ids.get(name, name) for name in names) for holder, names in by_holder.items()}
 
 
-def _rows(resource: Json) -> tuple[Stock, dict[str, Json]]:
+def _rows(resource: Json) -> tuple[DeviceList, dict[str, Json]]:
     listed = resource["devices"]
-    devices = [Device(entry["id"], healthy=entry["healthy"], slots=entry["slots"]) for entry in listed]
-    stock = Stock({device.id: device for device in devices})
+    described = [Device(entry["id"], healthy=entry["healthy"], slots=entry["slots"]) for entry in listed]
+    devices = DeviceList({device.id: device for device in described})
     if resource["series"]:
-        series = Series(**resource["series"], like=devices[0])
-        stock = Stock(series)
-        if len(series) <= _LONGEST_SERIES_SPELT_OUT:
-            listed = [{**listed[0], "id": id} for id in series.ids()]
+        devices = DeviceList.numbered(**resource["series"], like=described[0])
+        if len(devices) <= _LONGEST_SERIES_SPELT_OUT:
+            listed = [{**listed[0], "id": device.id} for device in devices]
         else:
-            listed = [{**listed[0], "id": f"{series[0].id}..{series[-1].id}", "slots": len(series)}]
-    return stock, {entry["id"]: {**entry, "holders": []} for entry in listed}
+            listed = [{**listed[0], "id": f"{devices[0].id}..{devices[-1].id}", "slots": devices.count_ids()}]
+    return devices, {entry["id"]: {**entry, "holders": []} for entry in listed}

@@ -58,11 +58,11 @@ class Glob:
 
 
 def _entries(walk: Walk, folder: str, part: re.Pattern[str], last: bool) -> Iterator[tuple[str, str]]:
-    for match in walk.list(folder, part):
+    for name in walk.names(folder, part):
         if last:
-            yield match.string, ""
-        elif (found := walk.child(folder, match.string)) and found.is_folder:
-            yield match.string, found.path
+            yield name, ""
+        elif (found := walk.child(folder, name)) and found.is_folder:
+            yield name, found.path
 
 
 def _prune(levels: list[_Level]) -> dict[str, int]:

@@ -1,5 +1,4 @@
-import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from hardpoint.compat.generic_device_plugin import usb
 from hardpoint.compat.generic_device_plugin.grouping import DeviceSet, Member, devices_of, path_sets
@@ -10,13 +9,12 @@ from hardpoint.sdk.device import Device
 from hardpoint.sdk.edits import Edits
 from hardpoint.sdk.plugin import Request
 from hardpoint.sdk.values import is_utf8
-from hardpoint.sources.host import HostSource
-from hardpoint.tasks import background
+from hardpoint.sources.base import WholeSource
 
 _POLL_INTERVAL = 5.0  # The original's.
 
 
-class GenericDevices(HostSource):
+class GenericDevices(WholeSource):
     """The groups of one spec."""
 
     linger = 0
@@ -26,19 +24,25 @@ class GenericDevices(HostSource):
         self.allocations = 0
         self._groups = groups
         self._has_usb = any(group.usb for group in groups)
-        self._sets: list[DeviceSet] = []
-        self._devices: list[Device] = []
+        # The kernel's own trees send no events, and a pod that selects USB devices need not see the host's /dev.
+        patterns = (spec.glob.text for group in groups for spec in group.paths)
+        self._polls = self._has_usb or any(pattern.startswith(("/sys/", "/proc/")) for pattern in patterns)
+        self._last: tuple[list[DeviceSet], list[Device]] = [], []
 
-    def _scan(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+        if self._polls and walk.trail:
+            walk.trail.poll(_POLL_INTERVAL)
         sets = []
         for found in self._find(walk):
             if is_utf8(found.identity):
                 sets.append(found)
             else:
                 notes.append(f"skipped {found.identity!r:.200}: the kubelet takes only paths that are UTF-8")
-        if sets != self._sets:
-            self._devices, self._sets = devices_of(sets), sets
-        return self._devices
+        last_sets, devices = self._last
+        if sets != last_sets:
+            devices = devices_of(sets)
+            self._last = sets, devices
+        return devices
 
     def _find(self, walk: Walk) -> Iterator[DeviceSet]:
         for group in self._groups:
@@ -47,15 +51,6 @@ class GenericDevices(HostSource):
         for group in self._groups:
             if nodes := usb.selected(group.usb, attached):
                 yield DeviceSet(tuple(map(Member, nodes)), group.copies)
-
-    async def watch(self, changed: Callable[[], None]) -> None:
-        """The kernel's own trees send no events, and a pod that selects USB devices need not see the host's /dev."""
-        patterns = (spec.glob.text for group in self._groups for spec in group.paths)
-        if self._has_usb or any(pattern.startswith(("/sys/", "/proc/")) for pattern in patterns):
-            async with background(_poll(changed)):
-                await super().watch(changed)
-        else:
-            await super().watch(changed)
 
     async def on_allocate(self, request: Request) -> Edits:
         """Of the original's entries for one container path the kubelet keeps the first; a merge would widen it."""
@@ -72,10 +67,3 @@ def _first_at_each_path(entries: Iterable[Entry]) -> list[Entry]:
     for entry in entries:
         first.setdefault(entry.container_path, entry)
     return list(first.values())
-
-
-async def _poll(changed: Callable[[], None]) -> None:
-    loop = asyncio.get_running_loop()
-    while True:
-        await asyncio.sleep(_POLL_INTERVAL - loop.time() % _POLL_INTERVAL)  # One wake-up for all resources.
-        changed()

@@ -37,7 +37,7 @@ class _Metrics:
         allocations = CounterMetricFamily(f"{_PREFIX}_allocations", "Containers that got devices.", labels=labels)
         restarts = CounterMetricFamily(f"{_PREFIX}_restarts", "Registrations after the first.", labels=labels)
         for name, served in self._daemon.served.items():
-            devices.add_metric([name], len(served.inventory.stock or ()))
+            devices.add_metric([name], len(served.inventory.devices or ()))
             allocations.add_metric([name], self._plugins[name].allocations)
             restarts.add_metric([name], max(served.inventory.counters.registrations - 1, 0))
         yield from (devices, allocations, restarts, *PROCESS_COLLECTOR.collect())

@@ -1,234 +1,160 @@
-"""Staying registered, whatever happens."""
+"""Keeping one resource registered with the kubelet.
+
+    no list ──> held back ──> registering ──> registered
+                    ^              │               │
+                    │            failed          ended
+                    └── pausing <──┴───────────────┘
+
+- **No list.** After a reboot the kubelet admits pods by the first list, so nothing happens before the first scan.
+- **Held back.** By the plugin's `on_register`, once for each run of the kubelet. Also by another instance that serves
+  the resource, for as long as our list would show healthy devices as not yet checked.
+- **Registering** and **registered** are one `Registration`, whose module says what fails it and what ends it.
+- **Pausing.** From 1 ms, doubling up to 5 s. A new `kubelet.sock` ends the pause at once: a restarted kubelet kills
+  some running pods if the list is a second late.
+"""
 
 import asyncio
 import contextlib
 import os
+from collections.abc import Sequence
 
-from hardpoint.fronts.deviceplugin.endpoint import Endpoint, options_of
+from hardpoint.fronts.deviceplugin.endpoint import Offering
 from hardpoint.fronts.deviceplugin.folder import PluginFolder
-from hardpoint.fronts.deviceplugin.listing import Listing
-from hardpoint.fronts.deviceplugin.siblings import Siblings
-from hardpoint.host import sockets
+from hardpoint.fronts.deviceplugin.registration import Registration, RegistrationError, open_endpoint
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.inventory.runner import PREPARE_TIMEOUT
+from hardpoint.inventory.log_lines import summary
 from hardpoint.log import Notes, log
+from hardpoint.model.changes import Change
+from hardpoint.model.device_list import DeviceList
 from hardpoint.sdk.errors import Error
-from hardpoint.tasks import Backoff, Signal, abandon, background
-from hardpoint.wire import deviceplugin as api
-from hardpoint.wire.client import Client
-from hardpoint.wire.generated import deviceplugin_pb2 as pb
-from hardpoint.wire.rpc import RpcError
+from hardpoint.sdk.hooks import Hook, has_hook
+from hardpoint.tasks import Backoff, background
 
-REGISTER_TIMEOUT = 12.0  # The kubelet gives itself 10 s to dial back.
-STREAM_TIMEOUT = 5.0
-_FIRST_RETRY, _LONGEST_RETRY = 0.001, 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 5.0
 _SETTLED = 1.0  # A registration that lasted this long was no part of a loop.
-_SIBLING_GRACE = 0.05  # A sibling that only registers again is back within this time.
-_DRAIN_FOR_A_FORMER_KUBELET = 0.05
-_LOGGED_AFTER = 0.2  # A kubelet that is just starting refuses for a moment; that is no news.
-
-
-class _Setback(Error):
-    pass
+_LOGGED_AFTER = 0.2  # A kubelet that is just starting refuses for a moment, which is no news.
+_SIBLING_POLL = 0.25  # A sibling that is killed leaves its socket, so its end sends no event.
+_REOPEN_PAUSE = 0.05
 
 
 class DevicePluginFront:
+    """One resource in the device plugin API. The daemon runs it."""
+
     def __init__(self, inventory: Inventory, folder: PluginFolder) -> None:
         self._inventory = inventory
         self._folder = folder
         self._name = inventory.resource.name
         self._loop = asyncio.get_running_loop()
-        self._signal = Signal()
-        self._listing = Listing()
+        self._offering = Offering(inventory)
+        self._signal = self._offering.changed
         self._notes = Notes()
-        self._setback: str | None = "not registered yet"
-        self._wanted = options_of(inventory)
-        self._asked_again = False
-        self._gate_open = False
+        self._why_not_registered = "not registered yet"
+        self._registration: Registration | None = None
+        self._on_register_has_returned = False
         self._registered_with: object = None
 
     @property
     def problem(self) -> str | None:
-        """Why the kubelet does not have this resource's list."""
-        if self._inventory.stock is None:
-            return self._inventory.why_no_stock
-        return self._listing.problem or self._setback
+        if self._inventory.devices is None:
+            return self._inventory.why_no_list
+        if self._offering.problem:
+            return self._offering.problem
+        return None if self._registration and self._registration.is_serving else self._why_not_registered
 
     async def run(self) -> None:
-        self._inventory.listeners.append(self._stock_changed)
-        self._folder.listeners.add(self._signal.notify)
+        self._inventory.listeners.append(self._take_list)
         try:
-            self._stock_changed()
-            await self._signal.until(lambda: self._listing.encoded is not None)
-            await self._stay_registered()
+            if self._inventory.devices is not None:
+                self._offering.start_afresh(self._inventory.devices)
+            with self._folder.subscription(self._name, self._signal.notify):
+                await self._signal.until(lambda: self._offering.message is not None)
+                await self._wait_for_checks_while_a_sibling_serves()
+                await self._keep_registered()
         finally:
-            self._folder.listeners.discard(self._signal.notify)
-            self._inventory.listeners.remove(self._stock_changed)
-
-    def neighbours_changed(self) -> None:
-        pass
+            self._inventory.listeners.remove(self._take_list)
 
     async def withdraw(self) -> None:
         """The end of the stream has told the kubelet."""
 
     def register_again(self) -> None:
-        self._asked_again = True
-        self._signal.notify()
+        if self._registration:
+            self._registration.end("a signal asks for it")
 
-    def _stock_changed(self) -> None:
-        if self._inventory.stock is not None:
-            self._listing.update(self._inventory.stock)
-            if self._listing.problem is None:
-                self._wanted = options_of(self._inventory)
-            self._signal.notify()
+    def _take_list(self, devices: DeviceList, changes: Sequence[Change]) -> None:
+        self._offering.update(devices, changes)
 
-    async def _stay_registered(self) -> None:
-        backoff = Backoff(_FIRST_RETRY, _LONGEST_RETRY)
+    async def _wait_for_checks_while_a_sibling_serves(self) -> None:
+        while self._inventory.has_unchecked_devices and self._folder.has_live_socket(self._name):
+            self._why_not_registered = "another instance serves it until our first health checks have finished"
+            await self._signal.until(lambda: not self._inventory.has_unchecked_devices, _SIBLING_POLL)
+
+    async def _keep_registered(self) -> None:
+        backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
         while True:
-            await self._pass_gate()
+            await self._wait_for_on_register()
             kubelet, began = self._folder.kubelet, self._loop.time()
             try:
-                self._setback = await self._session(kubelet)
-                self._notes.set([])
-                log.info("%s; registering again", self._setback)
+                self._why_not_registered = await self._register_and_serve()
+            except RegistrationError as error:
+                self._why_not_registered, pause = str(error), backoff.next()
+                if pause > _LOGGED_AFTER or not error.is_kubelet_away:
+                    self._notes.set([str(error)])
+            else:
+                log.info("%s; registering again", self._why_not_registered)
                 if self._loop.time() - began > _SETTLED:
                     backoff.reset()
                 pause = backoff.next()
-            except _Setback as setback:
-                self._setback = str(setback)
-                pause = backoff.next()
-                if pause > _LOGGED_AFTER or not isinstance(setback.__cause__, ConnectionError | FileNotFoundError):
-                    self._notes.set([self._setback])
-            waiting_for_socket = kubelet is None and pause > _LOGGED_AFTER
-            if await self._signal.until(
-                lambda: self._folder.kubelet != kubelet,
-                None if waiting_for_socket and os.path.isdir(self._folder.path) else pause,
-            ):
+            if await self._pause(kubelet, pause):
                 backoff.reset()
 
-    async def _pass_gate(self) -> None:
-        """Wait for the plugin's `on_register`, once for each kubelet."""
+    async def _register_and_serve(self) -> str:
+        """Returns why the registration has ended."""
+        registration = self._registration = Registration(self._name, self._folder, self._offering)
+        async with contextlib.aclosing(registration):
+            if await registration.establish():
+                self._registered_with = registration.kubelet
+                self._why_not_registered = "the registration has ended"
+                self._inventory.counters.registrations += 1
+                self._notes.set([])
+                log.info("registered with the kubelet: %s", summary(self._offering.devices))
+            return await registration.serve()
+
+    async def _pause(self, kubelet: object, seconds: float) -> bool:
+        """True if another run of the kubelet has cut it short."""
+        # With no socket to dial, only its creation can help, and the folder's watch reports that.
+        only_an_event_helps = kubelet is None and seconds > _LOGGED_AFTER and os.path.isdir(self._folder.path)
+        return await self._signal.until(
+            lambda: self._folder.kubelet != kubelet, None if only_an_event_helps else seconds
+        )
+
+    async def _wait_for_on_register(self) -> None:
         if self._registered_with not in (None, self._folder.kubelet):
-            self._gate_open, self._registered_with = False, None
-        if self._gate_open or not self._inventory.hooks.has("on_register"):
+            self._on_register_has_returned, self._registered_with = False, None
+        if self._on_register_has_returned or not has_hook(self._inventory.resource.plugin, Hook.REGISTER):
             return
-        self._setback = "the plugin holds its registration back"
-        backoff = Backoff(0.1, _LONGEST_RETRY)
+        self._why_not_registered = "the plugin holds its registration back"
+        backoff = Backoff(0.1, _LONGEST_PAUSE)
         async with background(self._serve_unregistered()):
-            while not self._gate_open:
+            while not self._on_register_has_returned:
                 try:
-                    await self._inventory.hooks.call_without_deadline("on_register")
-                    self._gate_open = True
+                    await self._inventory.wait_for_on_register()
+                    self._on_register_has_returned = True
                 except Error as error:
                     self._notes.set([f"{error}; trying again"])
                     await asyncio.sleep(backoff.next())
 
     async def _serve_unregistered(self) -> None:
+        """Kubernetes' own tests dial a plugin that holds its registration back."""
         self._folder.remove_dead_sockets(self._name)
         while True:
             try:
-                server = (await self._listen()).server
-            except _Setback as setback:
-                self._notes.set([str(setback)])
+                server = (await open_endpoint(self._name, self._folder, self._offering)).server
+            except RegistrationError as error:
+                self._notes.set([str(error)])
                 await asyncio.sleep(_SETTLED)
                 continue
             try:
                 await self._signal.until(lambda: not server.reachable)
             finally:
                 await server.close()
-            await asyncio.sleep(_SIBLING_GRACE)
-
-    async def _session(self, kubelet: object) -> str:
-        """Register, serve for as long as that holds, and return why it no longer does."""
-        self._asked_again = False
-        self._folder.remove_dead_sockets(self._name)
-        with await self._dial() as client:
-            endpoint = await self._listen()
-            try:
-                await self._register(client, endpoint, kubelet)
-                client.close()
-                return await self._serve(endpoint, kubelet)
-            finally:
-                leaving = asyncio.current_task().cancelling()  # type: ignore[union-attr]
-                self._setback = self._setback or "the registration has ended"
-                hurry = self._folder.kubelet != kubelet and not leaving
-                await endpoint.server.close(_DRAIN_FOR_A_FORMER_KUBELET if hurry else PREPARE_TIMEOUT)
-
-    async def _dial(self) -> Client:
-        folder, path = self._folder.path, self._folder.kubelet_socket
-        try:
-            return await Client.connect(path)
-        except FileNotFoundError as error:
-            if not os.path.isdir(folder):
-                raise _Setback(f"the folder {folder} does not exist; waiting for it and for {path}") from error
-            unwritable = "" if os.access(folder, os.W_OK) else f"; also, UID {os.geteuid()} cannot write to {folder}"
-            raise _Setback(f"waiting for the kubelet: {path} does not exist{unwritable}") from error
-        except ConnectionRefusedError as error:
-            raise _Setback(f"waiting for the kubelet: {path} refuses connections") from error
-        except OSError as error:
-            raise _Setback(sockets.explain(error, "connect to", path)) from error
-
-    async def _listen(self) -> Endpoint:
-        endpoint = Endpoint(self._folder.fresh_socket(self._name), self._inventory, self._listing, self._signal)
-        try:
-            await endpoint.server.start()
-        except OSError as error:
-            raise _Setback(sockets.explain(error, "create a socket in", self._folder.path)) from error
-        return endpoint
-
-    async def _register(self, client: Client, endpoint: Endpoint, kubelet: object) -> None:
-        request = pb.RegisterRequest(
-            version=api.VERSION,
-            endpoint=os.path.basename(endpoint.server.path),
-            resource_name=self._name,
-            options=endpoint.options,
-        )
-        call = asyncio.create_task(client.call(api.REGISTER, request, REGISTER_TIMEOUT))
-        call.add_done_callback(lambda _: self._signal.notify())
-        try:
-            await self._signal.until(lambda: call.done() or self._lost(endpoint, kubelet))
-        finally:
-            await abandon(call)
-        try:
-            if not call.cancelled():
-                call.result()
-        except RpcError as error:
-            detail = error.detail.replace(request.endpoint, "<our socket>")  # Its name differs in each attempt.
-            raise _Setback(f"the kubelet did not take the registration: {detail}; trying again") from error
-
-    async def _serve(self, endpoint: Endpoint, kubelet: object) -> str:
-        def lost() -> str | None:
-            return self._lost(endpoint, kubelet)
-
-        if not await self._signal.until(lambda: endpoint.delivered or lost(), STREAM_TIMEOUT):
-            raise _Setback("the kubelet took the registration but does not read the list; trying again")
-        if why := lost():
-            return why
-        self._setback, self._registered_with = None, kubelet
-        self._inventory.counters.registrations += 1
-        log.info("registered with the kubelet: %s", self._listing.summary)
-        with contextlib.closing(Siblings(self._signal.notify)) as siblings:
-
-            def alone_again() -> bool:
-                siblings.meet(path for path in self._folder.sockets_of(self._name) if path != endpoint.server.path)
-                if (newest := self._folder.newest_socket(self._name)) != endpoint.server.path:
-                    siblings.expect(newest)
-                return siblings.all_left
-
-            while True:
-                await self._signal.until(lambda: lost() or alone_again())
-                if not await self._signal.until(lambda: lost() or not alone_again(), _SIBLING_GRACE):
-                    return "another instance that served this resource has left"
-                if why := lost():
-                    return why
-
-    def _lost(self, endpoint: Endpoint, kubelet: object) -> str | None:
-        if self._folder.kubelet != kubelet:
-            return "the kubelet's socket is new" if self._folder.kubelet else "the kubelet's socket is gone"
-        if not endpoint.server.reachable:
-            return "our socket was deleted"
-        if any(
-            getattr(self._wanted, f.name) > getattr(endpoint.options, f.name) for f in self._wanted.DESCRIPTOR.fields
-        ):
-            return "the resource now needs calls that it did not announce"
-        return "a signal asks for it" if self._asked_again else endpoint.ended
+            await asyncio.sleep(_REOPEN_PAUSE)

@@ -1,129 +1,143 @@
-"""One resource as a DRA driver."""
+"""One resource as a DRA driver.
+
+Four tasks work for it: one turns the inventory's changes into the pool's devices, one publishes those as slices, one
+answers the kubelet on a socket in its plugin registry, and one keeps the prepared claims' CDI specs current.
+A task that cannot write to the host says so as the resource's problem, and tries again.
+"""
 
 import asyncio
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
-from hardpoint.fronts.dra import slices
-from hardpoint.fronts.dra.access import Access
+from hardpoint.cluster.client import KubeClient, require_extra
 from hardpoint.fronts.dra.claims import Claims
 from hardpoint.fronts.dra.names import driver_name
 from hardpoint.fronts.dra.publisher import Publisher
 from hardpoint.fronts.dra.service import CLAIM_TIMEOUT, Service
+from hardpoint.fronts.dra.slices import Catalog, Pool
 from hardpoint.host import sockets
-from hardpoint.host.walk import trail_to
-from hardpoint.host.watch import Watcher
+from hardpoint.host.follow import until_gone
+from hardpoint.host.walk import HostError
 from hardpoint.inventory.inventory import Inventory
-from hardpoint.ledger.cdi_specs import resolver
+from hardpoint.ledger.overlaps import Offer
 from hardpoint.log import Notes
-from hardpoint.model.device_list import Stock
-from hardpoint.model.names import digest
-from hardpoint.sdk.device import Device
-from hardpoint.sdk.errors import Error
-from hardpoint.tasks import Backoff, Signal
+from hardpoint.model.changes import Change
+from hardpoint.model.device_list import DeviceList
+from hardpoint.model.names import digest, is_dns_subdomain
+from hardpoint.sdk.errors import Error, UsageError
+from hardpoint.tasks import Backoff, Signal, background
+
+_PAUSE_BETWEEN_ROUNDS = 0.01
+
+
+class ClusterAccess:
+    """The node's name and the API client, which all DRA resources of a daemon share. Making it blocks."""
+
+    def __init__(self) -> None:
+        require_extra("`api: dra`")
+        self.node = os.environ.get("NODE_NAME", "")
+        if not is_dns_subdomain(self.node):
+            raise UsageError(f"`api: dra` needs the node's name in NODE_NAME, from spec.nodeName; it is {self.node!r}")
+        self.client = KubeClient()
 
 
 class DraFront:
+    """The daemon runs it. The two APIs count separately, so `offer` tells it what the other one has."""
+
     def __init__(
-        self,
-        inventory: Inventory,
-        access: Access,
-        kubelet_root: str,
-        kubelet_socket: str,
-        taken: Callable[[], set[str]],
+        self, inventory: Inventory, offer: Offer, access: ClusterAccess, kubelet_root: str, kubelet_socket: str
     ) -> None:
-        """`taken` gives the nodes that the device plugin API offers. The two APIs count separately."""
         self._inventory = inventory
+        self._offer = offer
         self._registry = f"{kubelet_root}/plugins_registry"
         self._kubelet_socket = kubelet_socket
-        self._taken = taken
         self._signal = Signal()
-        self._stock: Stock | None = None
-        self._slots: dict[str, slices.Slot] = {}
-        self._stale = True
-        self._setbacks: dict[str, str | None] = {}
+        self._slices_outdated = False
+        self._problems: dict[str, str | None] = {}
         self._notes = Notes()
-        pool = slices.Pool(access.node, driver_name(inventory.resource.name))
+        pool = Pool(access.node, driver_name(inventory.resource.name))
         folder = f"{kubelet_root}/plugins/hardpoint/{pool.driver}"
         self._tag = digest(pool.driver)
+        self._catalog = Catalog()
         self._publisher = Publisher(access.client, pool, f"{folder}/slices.lock")
-        self._claims = Claims(inventory, access.client, pool, folder, lambda: self._slots)
-        self._service = Service(pool, self._claims, inventory.counters, lambda: self._slots, self._signal)
+        self._claims = Claims(inventory, access.client, pool, folder, self._catalog)
+        self._service = Service(pool, self._claims, inventory.counters, self._catalog, self._signal)
+        offer.on_rivals_changed = self._mark_slices_outdated
 
     @property
     def problem(self) -> str | None:
-        if self._inventory.stock is None:
-            return self._inventory.why_no_stock
-        stopped = os.path.exists(self._kubelet_socket) and sockets.is_dead(self._kubelet_socket)
-        problems = [*self._setbacks.values(), self._publisher.problem, self._service.problem]
+        if self._inventory.devices is None:
+            return self._inventory.why_no_list
+        if self._publisher.is_standing_by and self._inventory.has_unchecked_devices:  # So that the upgrade waits.
+            return "another instance serves it until our first health checks have finished"
+        stopped = sockets.is_socket(self._kubelet_socket) and sockets.is_dead(self._kubelet_socket)
+        problems = [*self._problems.values(), self._publisher.problem, self._service.problem]
         return next(filter(None, problems), "the kubelet is not running" if stopped else None)
-
-    def neighbours_changed(self) -> None:
-        self._mark_stale()
-
-    def _mark_stale(self) -> None:
-        self._stale = True
-        self._signal.notify()
 
     async def withdraw(self) -> None:
         await self._publisher.withdraw()
 
     async def run(self) -> None:
-        self._inventory.listeners.append(self._mark_stale)
+        self._inventory.listeners.append(self._take_list)
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._keep_trying("slices", self._publisher.run))
-                tasks.create_task(self._keep_trying("socket", self._serve))
-                tasks.create_task(self._keep_trying("specs", self._restore_specs))
-                await self._follow_stock()
+            if self._inventory.devices is not None:
+                self._take_list(self._inventory.devices, None)
+            async with background(
+                self._keep_trying("slices", self._publisher.run),
+                self._keep_trying("socket", self._serve),
+                self._keep_trying("specs", self._restore_specs),
+            ):
+                await self._keep_slices_current()
         finally:
-            self._inventory.listeners.remove(self._mark_stale)
+            self._inventory.listeners.remove(self._take_list)
+
+    def _take_list(self, devices: DeviceList, changes: Sequence[Change] | None) -> None:
+        try:
+            self._catalog.update(devices, changes)
+            self._problems["list"] = None
+        except Error as error:
+            self._problems["list"] = str(error)
+        self._mark_slices_outdated()
+
+    def _mark_slices_outdated(self) -> None:
+        self._slices_outdated = True
+        self._signal.notify()
+
+    async def _keep_slices_current(self) -> None:
+        while True:
+            await self._signal.until(lambda: self._slices_outdated and "list" in self._problems)
+            taken = await self._offer.offered_by_device_plugins()
+            self._slices_outdated = False
+            if problem := self._problems["list"]:
+                self._notes.set([problem])
+            else:
+                notes: list[str] = []
+                self._publisher.publish(self._catalog.published(taken, notes))
+                self._notes.set(notes)
 
     async def _keep_trying(self, part: str, job: Callable[[], Awaitable[None]]) -> None:
-        backoff, notices = Backoff(0.1, 10), Notes()
+        backoff, notes = Backoff(0.1, 10), Notes()
         while True:
+            self._problems[part] = None
             try:
-                self._setbacks[part] = None
                 await job()
             except OSError as error:
-                text = self._setbacks[part] = sockets.explain(error, "write to", error.filename or self._registry)
-                notices.set([f"{text}; trying again"])
-            await asyncio.sleep(backoff.next() if self._setbacks[part] else 0.01)
-
-    async def _follow_stock(self) -> None:
-        while True:
-            await self._signal.until(lambda: self._stale and self._inventory.stock is not None)
-            self._stale = False
-            notes: list[str] = []
-            try:
-                if (stock := self._inventory.stock) is not None and stock is not self._stock:
-                    self._slots, self._stock = slices.slots_by_name(stock), stock
-                    self._signal.notify()
-                self._publisher.publish(slices.entries(self._slots, self._offerer(notes), notes))
-                self._setbacks["list"] = None
-            except Error as error:
-                self._setbacks["list"] = str(error)
-                notes.append(str(error))
-            self._notes.set(notes)
-
-    def _offerer(self, notes: list[str]) -> Callable[[Device], bool]:
-        taken, resolve = self._taken(), resolver(self._inventory.places.root)
-
-        def offered(device: Device) -> bool:
-            doubled = [node.host_path for node in device.edits.nodes if taken and resolve(node.host_path) in taken]
-            notes.extend(
-                f"device {device.id} is not published: the device plugin API offers {path}" for path in doubled
-            )
-            return not doubled
-
-        return offered
+                self._problems[part] = sockets.explain(error, "write to", error.filename or self._registry)
+            except HostError as error:
+                self._problems[part] = str(error)
+            if problem := self._problems[part]:
+                notes.set([f"{problem}; trying again"])
+                await asyncio.sleep(backoff.next())
+            else:
+                notes.set([])
+                await asyncio.sleep(_PAUSE_BETWEEN_ROUNDS)
 
     async def _restore_specs(self) -> None:
-        """After each scan: a link can lead elsewhere while the list stays the same."""
+        """Returns after the next scan: a link can lead elsewhere while the list stays the same."""
         inventory = self._inventory
         seen = inventory.publications
-        await self._claims.restore()
+        await self._claims.restore_specs()
         await inventory.published.until(lambda: inventory.publications != seen)
 
     async def _serve(self) -> None:
@@ -132,8 +146,6 @@ class DraFront:
         server = self._service.on(f"{self._registry}/hp-{self._tag}-{os.urandom(3).hex()}-reg.sock")
         await server.start()
         try:
-            with Watcher(self._signal.notify) as watcher:
-                watcher.follow(trail_to(server.path))
-                await self._signal.until(lambda: not server.reachable)
+            await until_gone(server.path)
         finally:
             await server.close(CLAIM_TIMEOUT)

@@ -1,22 +1,67 @@
-"""Keeping a pool's ResourceSlices equal to its devices, whoever else touches them."""
+"""Keeping a pool's ResourceSlices equal to its devices, whoever else touches them.
+
+    no devices yet ──> standing by ──> listing ──> following ──┐
+                                          ^                    │ the watch ends, or a call fails
+                                          └────── pausing <────┘
+
+- **Standing by.** Two writers would fight, so during an upgrade the instance that holds the lock goes on alone.
+- **Following.** A watch keeps our copy of the stored slices current. Whenever that copy or the devices change, the
+  slices that differ are written. Repairs that follow each other closely back off, in case another writer undoes them.
+"""
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 from hardpoint.cluster.client import ApiError, KubeClient, Object
 from hardpoint.cluster.follow import FIRST_RETRY, LONGEST_RETRY
-from hardpoint.fronts.dra.slices import Pool
-from hardpoint.host.lock import file_lock
+from hardpoint.fronts.dra.slices import Pool, SliceSpec
+from hardpoint.host import lock
 from hardpoint.log import Notes, log
-from hardpoint.tasks import Backoff, Signal, abandon
+from hardpoint.tasks import Backoff, Signal, TaskGroup
 
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 _HANDOVER_POLL = 0.1
 _CALM = 2.0  # Repairs closer together than this are a fight with another writer.
+_NOT_FOUND, _CONFLICT, _EXPIRED = 404, 409, 410
+
+
+class _StoredSlices:
+    """Our copy of the pool's slices on the API server, by name.
+
+    News of a slice comes from the watch and from the answers to our own writes, which overtake each other. The newer
+    version always wins.
+    """
+
+    def __init__(self) -> None:
+        self.metadata: dict[str, Object] = {}
+        self.specs: dict[str, SliceSpec] = {}
+        self._newest: dict[str, tuple[int, str, bool]] = {}
+
+    def take(self, state: Object, *, deleted: bool = False, spec: SliceSpec | None = None) -> None:
+        """`spec` stands in for the state's own: a server that alters what we sent must not cause endless writes."""
+        name, version = state["metadata"]["name"], state["metadata"]["resourceVersion"]
+        age = len(version), version, deleted
+        newest = self._newest.get(name, (0, "", False))
+        if age < newest or (age == newest and spec is None):
+            return
+        self._newest[name] = age
+        if deleted:
+            self.forget(name)
+        else:
+            self.metadata[name], self.specs[name] = state["metadata"], spec or SliceSpec.of(state["spec"])
+
+    def forget(self, name: str) -> Object | None:
+        self.specs.pop(name, None)
+        return self.metadata.pop(name, None)
 
 
 class Publisher:
+    """The front calls `publish` with the pool's devices, and runs `run`."""
+
     def __init__(self, client: KubeClient, pool: Pool, lock_path: str) -> None:
+        self.problem: str | None = "its ResourceSlices are not published yet"
+        self.is_standing_by = False
         self._client = client
         self._pool = pool
         self._lock_path = lock_path
@@ -24,33 +69,30 @@ class Publisher:
         self._loop = asyncio.get_running_loop()
         self._signal = Signal()
         self._notes = Notes()
-        self._listed: list[Object] | None = None
-        self._stored: dict[str, Object] = {}
-        self._newest: dict[str, tuple[int, str, bool]] = {}
-        self._as_sent: dict[str, tuple[str, Object]] = {}
-        """The version and spec of each of our writes, so that a server that alters them causes no loop."""
+        self._devices: list[bytes] | None = None
+        self._stored = _StoredSlices()
+        self._sent: dict[str, tuple[str, SliceSpec]] = {}
+        """The version and spec of our last write of each slice. It outlasts a new listing."""
         self._generation = 1
-        self._dirty = False
-        self.problem: str | None = "its ResourceSlices are not published yet"
+        self._outdated = False
 
-    def publish(self, listed: list[Object]) -> None:
-        if listed != self._listed:
-            self._listed, self._dirty = listed, True
-            self._signal.notify()
+    def publish(self, devices: list[bytes]) -> None:
+        """`devices` are as `Catalog.published` gives them."""
+        if devices != self._devices:
+            self._devices = devices
+            self._mark_outdated()
 
     async def run(self) -> None:
-        def standing_by() -> None:  # Two writers would fight, so during an upgrade the old instance goes on.
-            self.problem = None
-
-        backoff = Backoff(FIRST_RETRY / 10, LONGEST_RETRY)
-        await self._signal.until(lambda: self._listed is not None)
-        async with file_lock(self._lock_path, _HANDOVER_POLL, standing_by):
+        await self._signal.until(lambda: self._devices is not None)
+        async with lock.held_for_long(self._lock_path, _HANDOVER_POLL, self._stand_by):
+            self.is_standing_by = False
+            backoff = Backoff(FIRST_RETRY / 10, LONGEST_RETRY)
             while True:
                 began = self._loop.time()
                 try:
-                    await self._follow()
+                    await self._list_and_follow()
                 except ApiError as error:
-                    self._setback(error)
+                    self._report(error)
                 if self._loop.time() - began > LONGEST_RETRY:
                     backoff.reset()
                 await asyncio.sleep(backoff.next())
@@ -58,117 +100,108 @@ class Publisher:
     async def withdraw(self) -> None:
         try:
             await self._list()
-            for name in list(self._stored):
+            for name in list(self._stored.specs):
                 await self._delete(name)
         except ApiError as error:
             log.warning("%s; the kubelet deletes the slices of %s in 30 s", error, self._pool.driver)
 
-    def _setback(self, error: ApiError) -> None:
-        if error.status not in (409, 410):  # Those only mean that we have to list again.
-            hint = "; DRA needs Kubernetes 1.34" if error.status == 404 and f"list {SLICES}" in str(error) else ""
-            self.problem = f"{error}{hint}"
-            self._notes.set([f"{self.problem}; trying again"])
+    def _stand_by(self) -> None:
+        self.problem, self.is_standing_by = None, True
 
-    async def _follow(self) -> None:
-        """Returns when the watch ends."""
+    def _mark_outdated(self) -> None:
+        self._outdated = True
+        self._signal.notify()
+
+    def _report(self, error: ApiError) -> None:
+        if error.status not in (_CONFLICT, _EXPIRED):  # Those only mean that we have to list again.
+            self.problem = str(error)
+            self._notes.set([f"{error}; trying again"])
+
+    async def _list_and_follow(self) -> None:
+        """Returns when the server ends the watch."""
+        owner = await self._read_owner()
+        version = await self._list()
+        watching = asyncio.Event()
+        async with TaskGroup() as tasks:
+            tasks.start(self._keep_reconciling(owner, watching))
+            await self._watch(version, watching.set)
+
+    async def _read_owner(self) -> Object:
         node = await self._client.call("GET", f"/api/v1/nodes/{self._pool.node}")
-        owner = {
-            "apiVersion": "v1",
-            "kind": "Node",
-            "name": self._pool.node,
-            "uid": node["metadata"]["uid"],
-            "controller": True,
-        }
-        opened = asyncio.Event()
-        watch = asyncio.create_task(self._watch(await self._list(), opened))
-        watch.add_done_callback(lambda _: opened.set())
-        watch.add_done_callback(lambda _: self._signal.notify())
-        repairs, last_repair, published = Backoff(0.02, LONGEST_RETRY), 0.0, None
-        try:
-            await opened.wait()
-            while True:
-                self._dirty, listed = False, self._listed
-                wrote = await self._reconcile(listed or [], owner)
-                if watch.done():
-                    return watch.result()
-                self.problem = None
-                self._notes.set([])
-                if wrote and listed is published:
-                    if self._loop.time() - last_repair > _CALM:
-                        repairs.reset()
-                    await self._signal.until(lambda: self._listed is not listed, repairs.next())
-                    last_repair = self._loop.time()
-                published = listed
-                await self._signal.until(lambda: self._dirty or watch.done())
-        finally:
-            await abandon(watch)
+        uid = node["metadata"]["uid"]
+        return {"apiVersion": "v1", "kind": "Node", "name": self._pool.node, "uid": uid, "controller": True}
 
     async def _list(self) -> str:
-        answer = await self._client.call("GET", SLICES, query=self._selector)
-        self._stored = {item["metadata"]["name"]: item for item in answer.get("items") or ()}
-        self._newest = {name: (*_version(item), False) for name, item in self._stored.items()}
-        return str(answer["metadata"]["resourceVersion"])
+        try:
+            version, states = await self._client.list(SLICES, self._selector)
+        except ApiError as error:
+            if error.status == _NOT_FOUND:
+                raise ApiError(f"{error}; DRA needs Kubernetes 1.34", _NOT_FOUND) from None
+            raise
+        self._stored = _StoredSlices()
+        for state in states:
+            sent_version, sent = self._sent.get(state["metadata"]["name"], (None, None))
+            self._stored.take(state, spec=sent if sent_version == state["metadata"]["resourceVersion"] else None)
+        return version
 
-    async def _watch(self, version: str, opened: asyncio.Event) -> None:
+    async def _watch(self, version: str, opened: Callable[[], None]) -> None:
         query = {**self._selector, "resourceVersion": version}
-        async with contextlib.aclosing(self._client.watch(SLICES, query, opened.set)) as events:
+        async with contextlib.aclosing(self._client.watch(SLICES, query, opened)) as events:
             async for kind, state in events:
-                self._take(state, deleted=kind == "DELETED")
-                self._dirty = True
-                self._signal.notify()
+                self._stored.take(state, deleted=kind == "DELETED")
+                self._mark_outdated()
 
-    def _take(self, state: Object, *, deleted: bool = False) -> None:
-        """The watch and the answers to our own writes overtake each other, and the older must not win."""
-        name, age = state["metadata"]["name"], (*_version(state), deleted)
-        if age > self._newest.get(name, (0, "", False)):
-            self._newest[name] = age
-            self._stored.pop(name, None) if deleted else self._stored.update({name: state})
+    async def _keep_reconciling(self, owner: Object, watching: asyncio.Event) -> None:
+        await watching.wait()
+        repairs, last_repair, published = Backoff(0.02, LONGEST_RETRY), 0.0, None
+        while True:
+            self._outdated, devices = False, self._devices or []
+            wrote = await self._reconcile(devices, owner)
+            self.problem = None
+            self._notes.set([])
+            if wrote and devices == published:
+                if self._loop.time() - last_repair > _CALM:
+                    repairs.reset()
+                await self._signal.until(lambda: self._devices != devices, repairs.next())
+                last_repair = self._loop.time()
+            published = devices
+            await self._signal.until(lambda: self._outdated)
 
-    async def _reconcile(self, listed: list[Object], owner: Object) -> bool:
-        specs = {name: self._spec_as_sent(name, state) for name, state in self._stored.items()}
-        obsolete, writes = self._pool.plan(listed, specs, self._generation)
+    async def _reconcile(self, devices: list[bytes], owner: Object) -> bool:
+        """True if anything had to be written or deleted."""
+        obsolete, writes = self._pool.plan(devices, self._stored.specs, self._generation)
         for name in obsolete:
             await self._delete(name)
-        for name, body in writes.items():
-            await self._write(name, body, owner)
+        for name, spec in writes.items():
+            await self._write(name, spec, owner)
         if writes:
-            log.info("published %d devices of the driver %s", len(listed), self._pool.driver)
+            log.info("published %d devices of the driver %s", len(devices), self._pool.driver)
         return bool(obsolete or writes)
 
-    def _spec_as_sent(self, name: str, state: Object) -> Object:
-        version, spec = self._as_sent.get(name, (None, {}))
-        return spec if version == state["metadata"]["resourceVersion"] else _spec(state)
-
-    async def _write(self, name: str, body: Object, owner: Object) -> None:
-        known = self._stored.get(name)
-        metadata = {**(known or body)["metadata"], "ownerReferences": [owner]}
-        method, path = ("PUT", f"{SLICES}/{name}") if known else ("POST", SLICES)
+    async def _write(self, name: str, spec: SliceSpec, owner: Object) -> None:
+        known = self._stored.metadata.get(name)
+        body = spec.as_slice({**(known or {"name": name}), "ownerReferences": [owner]})
         try:
-            stored = await self._client.call(method, path, {**body, "metadata": metadata})
+            if known:
+                state = await self._client.call("PUT", f"{SLICES}/{name}", body)
+            else:
+                state = await self._client.call("POST", SLICES, body)
         except ApiError as error:
-            raise ApiError(str(error), 409) if known and error.status == 404 else error from None
-        if _spec(stored) != body["spec"] and name not in self._as_sent:
+            if known and error.status == _NOT_FOUND:  # It was deleted meanwhile, so our copy is merely outdated.
+                raise ApiError(str(error), _CONFLICT) from None
+            raise
+        if name not in self._sent and SliceSpec.of(state["spec"]) != spec:
             log.warning("the API server stored %s differently from how it was sent", name)
-        self._as_sent[name] = stored["metadata"]["resourceVersion"], body["spec"]
-        self._generation = body["spec"]["pool"]["generation"]
-        self._take(stored)
+        self._sent[name] = state["metadata"]["resourceVersion"], spec
+        self._generation = spec.generation
+        self._stored.take(state, spec=spec)
 
     async def _delete(self, name: str) -> None:
-        self._as_sent.pop(name, None)
-        if state := self._stored.pop(name, None):
-            preconditions = {key: state["metadata"][key] for key in ("uid", "resourceVersion")}
+        self._sent.pop(name, None)
+        if metadata := self._stored.forget(name):
+            preconditions = {key: metadata[key] for key in ("uid", "resourceVersion")}
             try:
                 await self._client.call("DELETE", f"{SLICES}/{name}", {"preconditions": preconditions})
             except ApiError as error:
-                if error.status != 404:
+                if error.status != _NOT_FOUND:
                     raise
-
-
-def _spec(state: Object) -> Object:
-    """The API server writes an empty list of devices as null."""
-    return {key: value for key, value in state["spec"].items() if value is not None}
-
-
-def _version(state: Object) -> tuple[int, str]:
-    version = state["metadata"]["resourceVersion"]
-    return len(version), version

@@ -1,15 +1,18 @@
-"""What the kubelet calls, all on one socket in its plugin registry."""
+"""What the kubelet calls under DRA, all on one socket in its plugin registry.
+
+Each claim of a call is worked on by itself, and gets its own error.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable
 
 from hardpoint.fronts.dra.claims import Claims
-from hardpoint.fronts.dra.slices import Pool, Slot
-from hardpoint.inventory.tally import Counters
+from hardpoint.fronts.dra.slices import Catalog, Pool
+from hardpoint.inventory.resource import Counters
 from hardpoint.log import Notes, log, printable
 from hardpoint.sdk.errors import describe
-from hardpoint.tasks import Signal
+from hardpoint.tasks import Signal, TaskGroup
 from hardpoint.wire import dra, registry
 from hardpoint.wire.generated import dra_pb2 as pb
 from hardpoint.wire.generated import drahealth_pb2 as health_pb
@@ -17,17 +20,18 @@ from hardpoint.wire.generated import registry_pb2
 from hardpoint.wire.server import Send, Server
 
 CLAIM_TIMEOUT = 40.0  # The kubelet gives a whole call 45 s.
+_FIRST_SCAN_PATIENCE = 5.0  # The kubelet can ask before the first scan has ended.
 _HEALTH_INTERVAL = 15.0  # After 30 s it takes health for unknown.
 
 
 class Service:
-    def __init__(
-        self, pool: Pool, claims: Claims, tally: Counters, slots: Callable[[], Mapping[str, Slot]], signal: Signal
-    ) -> None:
+    """One driver's answers. `signal` is notified when the catalog changes."""
+
+    def __init__(self, pool: Pool, claims: Claims, counters: Counters, catalog: Catalog, signal: Signal) -> None:
         self._pool = pool
         self._claims = claims
-        self._tally = tally
-        self._slots = slots
+        self._counters = counters
+        self._catalog = catalog
         self._signal = signal
         self._notes = Notes()
         self.problem: str | None = None
@@ -50,35 +54,41 @@ class Service:
         self.problem = None if status.plugin_registered else f"the kubelet refused the driver: {status.error}"
         self._notes.set([self.problem] if self.problem else [])
         if status.plugin_registered:
-            self._tally.registrations += 1
+            self._counters.registrations += 1
             log.info("registered with the kubelet as the DRA driver %s", self._pool.driver)
         return registry_pb2.RegistrationStatusResponse()
 
     async def _prepare(self, call: pb.NodePrepareResourcesRequest) -> pb.NodePrepareResourcesResponse:
-        response = pb.NodePrepareResourcesResponse()
+        async with TaskGroup() as tasks:
+            answers = {claim.uid: tasks.start(self._prepare_one(claim)) for claim in call.claims}
+            return pb.NodePrepareResourcesResponse(claims={uid: await answer for uid, answer in answers.items()})
 
-        async def prepare(claim: pb.Claim) -> None:
-            async def job() -> None:
-                await self._signal.until(self._slots, 5)  # The kubelet can ask before the first scan has ended.
-                response.claims[claim.uid].devices.extend(await self._claims.prepare(claim))
+    async def _prepare_one(self, claim: pb.Claim) -> pb.NodePrepareResourceResponse:
+        answer = pb.NodePrepareResourceResponse()
 
-            began = time.monotonic()
-            error = response.claims[claim.uid].error = await _attempt("prepare", claim, job())
-            self._tally.count_allocation(time.monotonic() - began, failed=bool(error))
+        async def prepare() -> None:
+            await self._signal.until(lambda: self._catalog.slots, _FIRST_SCAN_PATIENCE)
+            answer.devices.extend(await self._claims.prepare(claim))
 
-        await asyncio.gather(*map(prepare, call.claims))
-        return response
+        began = time.monotonic()
+        answer.error = await _attempt("prepare", claim, prepare())
+        self._counters.count_allocation(time.monotonic() - began, failed=bool(answer.error))
+        return answer
 
     async def _unprepare(self, call: pb.NodeUnprepareResourcesRequest) -> pb.NodeUnprepareResourcesResponse:
-        errors = await asyncio.gather(*(_attempt("unprepare", c, self._claims.unprepare(c.uid)) for c in call.claims))
-        answers = {c.uid: pb.NodeUnprepareResourceResponse(error=e) for c, e in zip(call.claims, errors, strict=True)}
-        return pb.NodeUnprepareResourcesResponse(claims=answers)
+        async with TaskGroup() as tasks:
+            answers = {claim.uid: tasks.start(self._unprepare_one(claim)) for claim in call.claims}
+            return pb.NodeUnprepareResourcesResponse(claims={uid: await answer for uid, answer in answers.items()})
+
+    async def _unprepare_one(self, claim: pb.Claim) -> pb.NodeUnprepareResourceResponse:
+        error = await _attempt("unprepare", claim, self._claims.unprepare(claim.uid))
+        return pb.NodeUnprepareResourceResponse(error=error)
 
     async def _watch_health(self, _: health_pb.NodeWatchResourcesRequest, send: Send) -> None:
         while True:
-            slots, now = self._slots(), int(time.time())
+            reported, now = self._catalog.updates, int(time.time())
             report = health_pb.NodeWatchResourcesResponse()
-            for name, slot in slots.items():
+            for name, slot in self._catalog.slots.items():
                 report.devices.add(
                     device={"pool_name": self._pool.node, "device_name": name},
                     health="HEALTHY" if slot.device.healthy else "UNHEALTHY",
@@ -86,7 +96,7 @@ class Service:
                     message=printable(slot.device.reason)[:120],
                 )
             await send(report)
-            await self._signal.until(lambda: self._slots() is not slots, _HEALTH_INTERVAL)
+            await self._signal.until(lambda: self._catalog.updates != reported, _HEALTH_INTERVAL)
 
 
 async def _attempt(verb: str, claim: pb.Claim, job: Awaitable[None]) -> str:

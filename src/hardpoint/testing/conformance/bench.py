@@ -9,7 +9,7 @@ import os
 import socket
 from collections.abc import Callable, Mapping, Sequence
 
-from hardpoint.host import sockets
+from hardpoint.host import files, sockets
 from hardpoint.tasks import TaskGroup
 from hardpoint.testing.conformance.observer import Observer
 from hardpoint.testing.conformance.sandbox import Sandbox
@@ -62,7 +62,7 @@ class Bench:
         self.node.manager.save()
         self._neighbour = sockets.listen(f"{self.folder}/{_NEIGHBOUR}")
         paths = (self.node.places.kubelet_socket, f"{self.folder}/{_NEIGHBOUR}")
-        self._not_the_plugins = {path: sockets.identity(path) for path in paths}
+        self._not_the_plugins = {path: files.identity(path) for path in paths}
 
     async def stop_kubelet(self) -> None:
         if self.node.running:
@@ -76,14 +76,14 @@ class Bench:
             self.node.places.kubelet_socket
         ):
             return  # A plugin that never came has not shown that it behaves.
-        harmed = [path for path, identity in self._not_the_plugins.items() if sockets.identity(path) != identity]
+        harmed = [path for path, identity in self._not_the_plugins.items() if files.identity(path) != identity]
         harmed += [path for path in [f"{self.folder}/{checkpoint.NAME}"] if not os.path.exists(path)]
         self.verdicts.judge(
             "spares-others", f"it removed {', '.join(map(os.path.basename, harmed))}" if harmed else None
         )
         names = set(os.listdir(self.folder)) - self._there_before if os.path.isdir(self.folder) else set()
-        files = sorted(name for name in names - {checkpoint.NAME} if os.path.isfile(f"{self.folder}/{name}"))
-        self.verdicts.judge("no-state-in-folder", f"it wrote {', '.join(files[:5])}" if files else None)
+        written = sorted(name for name in names - {checkpoint.NAME} if os.path.isfile(f"{self.folder}/{name}"))
+        self.verdicts.judge("no-state-in-folder", f"it wrote {', '.join(written[:5])}" if written else None)
 
     async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         return await self.node.changed.until(condition, self.timeout if timeout is None else timeout)

@@ -9,10 +9,11 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable
+from functools import partial
 
-from hardpoint.host import sockets
+from hardpoint.host import files, sockets
+from hardpoint.host.readings import Reader
 from hardpoint.host.walk import Walk
-from hardpoint.host.watch import Watcher
 from hardpoint.model.names import resource_name_fault
 from hardpoint.sdk.errors import Error
 from hardpoint.testing.kubelet.events import Event, Report
@@ -48,20 +49,16 @@ class Registrar:
     async def watch_registry(self, folder: str) -> None:
         known: dict[str, tuple[object, asyncio.Task[None]]] = {}
         changed = asyncio.Event()
-        with Watcher(changed.set) as watcher:
+        with Reader("/") as reader:
+            listing = reader.start(partial(_sockets_in, folder), lambda _: changed.set(), title=folder)
             while True:
+                await changed.wait()
                 changed.clear()
-                walk = Walk()
-                found = walk.resolve(folder)
-                paths = [f"{folder}/{match[0]}" for match in walk.list(found.path, _VISIBLE)] if found else []
-                if watcher.follow(walk.trail):
-                    continue
-                now = {path: sockets.identity(path) for path in paths if sockets.is_socket(path)}
+                now = listing.value
                 for path in [path for path, (identity, _) in known.items() if now.get(path) != identity]:
                     known.pop(path)[1].cancel()
                 for path in now.keys() - known.keys():
                     known[path] = now[path], self._manager.spawn(self._follow(path))
-                await changed.wait()
 
     async def _follow(self, path: str) -> None:
         """Runs for as long as the socket exists."""
@@ -106,3 +103,9 @@ class Registrar:
             self._report(Event("refused", name, f"refused: {error}", request, error))
             return str(error)
         return ""
+
+
+def _sockets_in(folder: str, walk: Walk) -> dict[str, object]:
+    found = walk.resolve(folder)
+    paths = [f"{folder}/{name}" for name in walk.names(found.path, _VISIBLE)] if found else []
+    return {path: files.identity(path) for path in paths if sockets.is_socket(path)}
