@@ -1,3 +1,5 @@
+"""`python -m hardpoint`."""
+
 from hardpoint.cli.main import main
 
 raise SystemExit(main())

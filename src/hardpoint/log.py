@@ -1,4 +1,8 @@
-"""Log lines name the resource that their task works for, and a lasting fault is logged once."""
+"""The daemon's logger, and notes.
+
+A line names the resource that its task works for. A note is something that is amiss for a while: it is logged once when
+it begins, and `hardpoint status` shows it for as long as it holds.
+"""
 
 import logging
 from collections.abc import Iterable, MutableMapping, Sequence
@@ -44,7 +48,10 @@ class Notes:
         log_some(self._level, [note for note in now if note not in self.current])
         self.current = now
         if (board := note_board.get()) is not None:
-            board.update({self: None}) if now else board.pop(self, None)
+            if now:
+                board[self] = None
+            else:
+                board.pop(self, None)
 
 
 def printable(text: str) -> str:

@@ -1,1 +1,3 @@
+"""The version, where both the build and the code read it."""
+
 __version__ = "0.1.0"

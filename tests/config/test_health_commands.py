@@ -64,6 +64,7 @@ def gate(folder):
 @pytest.fixture
 def serve_as_pid_1(spawn, folder, plugin_dir):
     if subprocess.run([*AS_PID_1, "true"], capture_output=True).returncode:
+        assert not os.environ.get("CI"), "CI has to be able to make a PID namespace"
         pytest.skip("this user cannot make a PID namespace")
 
     def start(text):
@@ -153,14 +154,13 @@ class Things(hp.Plugin):
         return hp.Edits(env={"STATUSES": str([child.poll() for child in self.children])})
 """)
     script = f"[ -e {folder}/slow ] || exit 0; rm {folder}/slow; setsid sleep 600 & read _ <{gate}; exit 1"
-    daemon, pid = serve_as_pid_1(config(script, "python: parent:Things", interval=0.02, timeout=60))
+    _, pid = serve_as_pid_1(config(script, "python: parent:Things", interval=0.2, timeout=60))
     client = peer.plugin(NAME, healthy("a"))
     (folder / "slow").touch()
     sleepers(pid, 1)
     client.allocate("a")
     gate.write_text("\n")
-    daemon.logs("exited with status 1")
-    peer.plugin(NAME, healthy("a"))
+    eventually(lambda: [message.devices[0].health for message in client.lists] == ["Healthy", "Unhealthy", "Healthy"])
     assert client.allocate("a").envs["STATUSES"] == "[7, 7, None, None]"
     sleepers(pid, 2)
 

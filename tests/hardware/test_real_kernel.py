@@ -113,6 +113,29 @@ def test_virtual_functions_appear_by_kernel_events_alone(node):
         node.wait_for("hw.example/vf", healthy=[f"0000:82:00.{n + 1}" for n in range(count)], timeout=20)
 
 
+def test_without_kernel_events_a_device_file_is_the_event(kubelet, spawn, folder):
+    """The kernel sends none into a network namespace that belongs to another user namespace."""
+    (folder / "c.yaml").write_text("resources: {hw.example/unheard: {usb: {serial: 'U*', subsystem: tty}}}")
+    serve = [*HARDPOINT, "serve", "-c", folder / "c.yaml", "--plugin-dir", kubelet.plugin_dir]
+    spawn("unshare", "--map-root-user", "--net", *serve)
+    kubelet.wait_for("hw.example/unheard", healthy=0, timeout=90)
+    for number in range(3):  # Too many changes for the minute's audit to explain.
+        plug(f"unheard{number}", "1.4", f"U{number}", f"u{number}")
+        kubelet.wait_for("hw.example/unheard", healthy=[f"U{number}"], timeout=20)
+        monitor(f"device_del unheard{number}")
+        kubelet.wait_for("hw.example/unheard", healthy=0, timeout=20)
+
+
+def test_a_config_on_9p_is_served_and_followed(kubelet, spawn):
+    config = Path(os.environ["OUT"], "c.yaml")
+    config.write_text("resources: {hw.example/remote: {fake: 1}}")
+    spawn(*HARDPOINT, "serve", "-c", config, "--plugin-dir", kubelet.plugin_dir)
+    kubelet.wait_for("hw.example/remote", healthy=1, timeout=90)
+    for count in (2, 3, 4):
+        config.write_text(f"resources: {{hw.example/remote: {{fake: {count}}}}}")
+        kubelet.wait_for("hw.example/remote", healthy=count, timeout=20)
+
+
 def test_a_storm_of_events_causes_few_scans(kubelet):
     class Counting(Usb):
         scans = 0

@@ -1,3 +1,8 @@
+"""`hardpoint serve`: load a config, and run the daemon on it until a signal.
+
+A config that does not load is status 2.
+"""
+
 import argparse
 
 from hardpoint.config.reload import LiveConfig

@@ -1,4 +1,8 @@
-"""The NIC plugins inside Azure's container networking service."""
+"""The drop-in for the NIC plugins inside Azure's container networking service.
+
+The number of NICs of each type comes from the node's NodeInfo object, which is followed through the API. Names, IDs and
+variables are the original's, since kubelets' checkpoints and pods hold them.
+"""
 
 import asyncio
 import contextlib
@@ -46,6 +50,8 @@ class _Nics(Counter):
 
 
 class _Counts:
+    """Follows the Node and its NodeInfo, and sets both plugins' counts once each has been seen."""
+
     def __init__(self, node: str, client: KubeClient) -> None:
         self._node = node
         self._client = client

@@ -1,4 +1,7 @@
-"""The sample plugin of Kubernetes' own end-to-end tests."""
+"""The drop-in for the sample plugin of Kubernetes' own end-to-end tests.
+
+Those tests rely on its name, its IDs, its files in /tmp and its control file, so all of these are the original's.
+"""
 
 import asyncio
 import os
@@ -30,6 +33,8 @@ _PANIC = 2
 
 
 class _Samples(Fake):
+    """Two devices, each a file that is made anew at every allocation. Its CDI spec lasts as long as it runs."""
+
     cdi_spec: str | None = None
 
     def on_start(self) -> None:

@@ -1,4 +1,4 @@
-"""k8stopologyawareschedwg/sample-device-plugin."""
+"""The drop-in for k8stopologyawareschedwg/sample-device-plugin, with its flags, files, variables and exit statuses."""
 
 import argparse
 import os

@@ -1,4 +1,8 @@
-"""The `health` key."""
+"""The `health` key: its schema, and the `HealthCheck` that it stands for.
+
+A command is always a list of arguments, and its program never holds a placeholder, so hardware's text cannot become
+code.
+"""
 
 import re
 from typing import Annotated

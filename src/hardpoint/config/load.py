@@ -1,4 +1,8 @@
-"""From a file to the resources that this host serves."""
+"""From a config's text to the resources that this host serves.
+
+Every mistake is a `UsageError` that names its line. All resources are checked, also those that `hosts` gives to other
+nodes. It blocks, and runs the constructors of users' plugins.
+"""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""Each source's section becomes its plugin."""
+"""Each source's section becomes its plugin.
+
+A source's module is imported only when a section uses it. Relative paths start at the config's folder.
+"""
 
 import os
 from collections.abc import Sequence
@@ -8,9 +11,9 @@ from msgspec import Struct
 
 from hardpoint import sources
 from hardpoint.config import source_specs as specs
-from hardpoint.config.hardware_specs import PciSpec, UdevSpec, UsbSpec
 from hardpoint.config.python_source import load_plugin
 from hardpoint.config.schema import ResourceSpec, as_list
+from hardpoint.config.source_specs import PciSpec, UdevSpec, UsbSpec
 from hardpoint.host import hardware
 from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.model.globs import PathGlob

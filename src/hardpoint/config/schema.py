@@ -1,11 +1,23 @@
-"""The config file's keys."""
+"""The config file's keys, as types. They are a stored format, at version 1: a key is never removed or changed.
+
+`make schema` writes docs/config.schema.json from them.
+"""
 
 from typing import Annotated, Any, Literal, TypeVar
 
 from hardpoint.config import scalars
-from hardpoint.config.hardware_specs import PciSpec, Some, UdevSpec, UsbSpec
 from hardpoint.config.health_spec import HealthSpec
-from hardpoint.config.source_specs import CounterSpec, FakeDevices, FakeSpec, Section, SgxSpec
+from hardpoint.config.source_specs import (
+    CounterSpec,
+    FakeDevices,
+    FakeSpec,
+    PciSpec,
+    Section,
+    SgxSpec,
+    Some,
+    UdevSpec,
+    UsbSpec,
+)
 from hardpoint.documents.convert import KeyedError
 from hardpoint.inventory.resource import Api
 from hardpoint.model.placement import Strategy
@@ -23,6 +35,8 @@ class MountSpec(Section, frozen=True):
 
 
 class ResourceSpec(Section, frozen=True):
+    """One resource's section. It has exactly one source."""
+
     paths: scalars.Glob | Annotated[list[scalars.Glob], scalars.NOT_EMPTY] | None = None
     usb: Some[UsbSpec] | None = None
     udev: UdevSpec | None = None

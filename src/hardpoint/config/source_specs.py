@@ -1,13 +1,20 @@
-"""The keys of each source."""
+"""The keys of each source's section, as types. A section refuses keys that it does not know."""
 
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias, TypeVar
 
 import msgspec
 
 from hardpoint.config import scalars
 from hardpoint.documents.convert import KeyedError, Validator
+from hardpoint.model import hardware_ids
 from hardpoint.sdk.errors import UsageError
 from hardpoint.sources.sgx import Kind
+
+T = TypeVar("T")
+Some: TypeAlias = T | Annotated[list[T], scalars.NOT_EMPTY]
+
+HexId = Annotated[str, Validator(hardware_ids.hex_id)]
+Subsystem = Annotated[str, Validator(hardware_ids.subsystem_name)]
 
 
 class Section(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
@@ -15,6 +22,44 @@ class Section(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields
         given = [key for key in keys if getattr(self, key) is not None]
         if len(given) != 1:
             raise KeyedError(given[-1] if given else "", f"it needs exactly one of {', '.join(map(repr, keys))}")
+
+
+class _Selector(Section, frozen=True):
+    def selection(self) -> dict[str, str | list[str]]:
+        values = {field.encode_name: getattr(self, field.name) for field in msgspec.structs.fields(self)}
+        return {
+            key: value for key, value in values.items() if value is not None and key not in ("subsystem", "identity")
+        }
+
+    def __post_init__(self) -> None:
+        if not self.selection():
+            raise UsageError("it would match every device; give a key such as 'vendor'")
+
+
+class UsbSpec(_Selector, frozen=True):
+    vendor: Some[HexId] | None = None
+    product: Some[HexId] | None = None
+    serial: Some[scalars.Name] | None = None
+    port: Some[scalars.Name] | None = None
+    subsystem: Some[Subsystem] | None = None
+    identity: Literal["serial", "port"] | None = None
+
+
+class PciSpec(_Selector, frozen=True):
+    vendor: Some[HexId] | None = None
+    device: Some[HexId] | None = None
+    class_: Some[Annotated[str, Validator(hardware_ids.pci_class)]] | None = msgspec.field(default=None, name="class")
+    driver: Some[scalars.Name] | None = None
+    address: Some[Annotated[str, Validator(hardware_ids.pci_address)]] | None = None
+    parent: Some[scalars.Name] | None = None
+    subsystem: Some[Subsystem] | None = None
+
+
+class UdevSpec(Section, frozen=True):
+    subsystem: Subsystem
+    name: Some[scalars.Name] | None = None
+    properties: dict[scalars.Name, Some[str]] | None = None
+    attributes: dict[Annotated[str, Validator(hardware_ids.attribute_name)], Some[str]] | None = None
 
 
 class CounterSpec(Section, frozen=True):

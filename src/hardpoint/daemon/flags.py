@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Flags that several commands share. They are public, so one is never removed or renamed."""
 
 import argparse
 import os

@@ -70,6 +70,8 @@ class HttpServer:
 
 
 class _Client(asyncio.Protocol):
+    """One connection, which gets one answer and is then closed."""
+
     def __init__(self, server: HttpServer) -> None:
         self._server = server
         self._head: bytes | None = b""

@@ -1,4 +1,7 @@
-"""The SDK's ways to serve plugins."""
+"""The SDK's three ways to serve plugins: `Manager`, `serve` and `run`.
+
+They check what the author passes, and start the same daemon as `hardpoint serve` does.
+"""
 
 from collections.abc import Mapping
 from typing import Self, get_args

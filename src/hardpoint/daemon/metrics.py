@@ -30,6 +30,8 @@ def scrape(collector: Collector) -> Reply:
 
 
 class Metrics(Collector):
+    """Reads the daemon's state at each scrape, and keeps nothing itself."""
+
     def __init__(self, state: State) -> None:
         self._state = state
 

@@ -19,6 +19,8 @@ def _folder(given: StrPath | None, variable: str, default: str) -> str:
 
 
 class Settings(Struct, frozen=True):
+    """Get one from `from_flags` or `resolve`, which fill in the variables and the defaults."""
+
     plugin_dir: str
     kubelet_socket: str
     listen: str | None

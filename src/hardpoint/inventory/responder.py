@@ -1,4 +1,7 @@
-"""Answering for a container, whichever API asks."""
+"""Answering for a container, whichever API asks: looking its devices up, merging their edits and asking the plugin.
+
+A front turns the result into its own protocol. Nothing here remembers who was given what.
+"""
 
 from collections.abc import Mapping, Sequence
 

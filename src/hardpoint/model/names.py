@@ -1,4 +1,7 @@
-"""The kubelet's names and limits, and how any text becomes a valid name."""
+"""The kubelet's names and limits, and how any text becomes a valid name.
+
+Kubelets' checkpoints and our own files hold the names that are made here, so the rules for them never change.
+"""
 
 import re
 
@@ -27,7 +30,7 @@ def is_dns_subdomain(text: str) -> bool:
     return len(text) <= 253 and _SUBDOMAIN.fullmatch(text) is not None
 
 
-def resource_name_fault(name: str) -> str | None:
+def why_name_is_refused(name: str) -> str | None:
     """Why the kubelet would refuse this extended resource name, if it would."""
     if name.count("/") != 1:
         return "it needs a domain, exactly one slash and a name, as in lab.example/camera"
@@ -50,8 +53,8 @@ def resource_name_fault(name: str) -> str | None:
 def check_resource_name(name: object) -> str:
     if not isinstance(name, str):
         raise UsageError(f"a resource name must be a str such as 'lab.example/camera', not {name!r}")
-    if fault := resource_name_fault(name):
-        raise UsageError(f"the kubelet would refuse the resource name {name!r:.330}: {fault}")
+    if cause := why_name_is_refused(name):
+        raise UsageError(f"the kubelet would refuse the resource name {name!r:.330}: {cause}")
     return name
 
 

@@ -1,4 +1,7 @@
-"""Which free slots a container should get."""
+"""Which free slots a container should get, by the strategies of the config's `prefer`.
+
+The answer is always one that the kubelet can use: it has the IDs that must be in it, and otherwise only free ones.
+"""
 
 import heapq
 from collections import Counter

@@ -18,6 +18,8 @@ class MissingValueError(Error):
 
 
 class Template(Struct, frozen=True):
+    """Parsed once, when the config is loaded, and filled for each device."""
+
     literals: tuple[str, ...]
     words: tuple[str, ...]
     """Each stands between two literals."""

@@ -1,3 +1,5 @@
+"""`Device`, which authors return from `discover`. It is checked when it is made, and immutable after that."""
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""What a container gets."""
+"""What a container gets: device files, mounts, variables, annotations and CDI names.
+
+These values are public. They are checked when they are made, and immutable after that.
+"""
 
 import os
 import re

@@ -1,3 +1,9 @@
+"""The errors that Hardpoint raises on purpose.
+
+The text of each is a sentence for the user, with no traceback needed.
+"""
+
+
 class Error(Exception):
     """The root of Hardpoint's errors."""
 

@@ -1,4 +1,7 @@
-"""What an author writes."""
+"""`Plugin`, which authors subclass, and the values that its hooks are given.
+
+Each hook's docstring is its contract. `inventory/runner.py` is what keeps it.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping

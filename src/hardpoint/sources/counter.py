@@ -1,4 +1,4 @@
-"""A number of equal things."""
+"""A number of equal things, such as licences. However many they are, they are held as one numbered list."""
 
 from collections.abc import Sequence
 

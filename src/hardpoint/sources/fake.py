@@ -1,4 +1,4 @@
-"""Hardware that a test cluster lacks."""
+"""Hardware that a test cluster lacks. A file that turns bad keeps the last devices, with a note."""
 
 import os
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Fake devices by host, in the format of the topology sample plugin."""
+"""Fake devices by host, in the format of the topology sample plugin, and with its reading of numbers."""
 
 import msgspec
 

@@ -1,4 +1,8 @@
-"""USB devices by vendor, product, serial number or port."""
+"""USB devices by vendor, product, serial number or port.
+
+A device's ID and the names of its links depend only on the stick and its socket, never on the numbers that the kernel
+hands out, so they outlast a replug.
+"""
 
 import os
 from collections.abc import Iterable

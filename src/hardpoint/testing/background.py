@@ -18,6 +18,8 @@ class _MovableClockLoop(asyncio.SelectorEventLoop):
 
 
 class Background:
+    """Runs coroutines for callers on other threads, until `close`."""
+
     def __init__(self) -> None:
         self.loop = _MovableClockLoop()
         self.loop.set_default_executor(DaemonThreads())

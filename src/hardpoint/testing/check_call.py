@@ -1,3 +1,5 @@
+"""`hardpoint.testing.check`: the conformance check as a plain call, on an event loop of its own."""
+
 import os
 from collections.abc import Iterable, Mapping, Sequence
 

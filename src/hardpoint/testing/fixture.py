@@ -1,4 +1,8 @@
-"""The embedded kubelet, for tests."""
+"""`hardpoint.testing.Kubelet`: the embedded kubelet behind plain calls, for users' tests.
+
+It owns a temporary folder, a thread, and a daemon for the plugins that `serve` starts. Every wait is bounded, and one
+that runs out says what was seen instead. It never reaches a cluster.
+"""
 
 import asyncio
 import itertools

@@ -1,3 +1,5 @@
+"""The `kubelet` fixture. pytest imports this module in every run, so it imports the kubelet only when a test asks."""
+
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -87,4 +87,4 @@ class Client:
             raise RpcError(error.status, error.message or "") from None
         except Exception as error:  # grpclib meets a broken peer with anything from OSError to AssertionError.
             cause = str(error) if isinstance(error, StreamTerminatedError) else describe(error)
-            raise RpcError(Status.UNAVAILABLE, self._connection.fault or cause) from error
+            raise RpcError(Status.UNAVAILABLE, self._connection.peer_error or cause) from error

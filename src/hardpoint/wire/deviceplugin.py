@@ -1,4 +1,7 @@
-"""The device plugin API's methods, and our values in its messages."""
+"""The device plugin API's methods, and our values in its messages.
+
+A list is encoded here by hand, and never larger than the kubelet's limit, at which it would end the stream.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache

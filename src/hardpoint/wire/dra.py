@@ -1,3 +1,5 @@
+"""The methods that the kubelet calls on a DRA driver, in both versions of the API."""
+
 from hardpoint.wire.generated import dra_pb2 as pb
 from hardpoint.wire.generated import drahealth_pb2 as health_pb
 from hardpoint.wire.rpc import STREAM, Method

@@ -127,7 +127,7 @@ class Calls(ServerHandler):
 class Connection(H2Protocol):
     """One HTTP/2 connection: a server's if it is given `calls`, else a client's.
 
-    It holds a bounded amount of memory, and hangs up on any error. `fault` then says what the peer did wrong.
+    It holds a bounded amount of memory, and hangs up on any error. `peer_error` then says what the peer did wrong.
     An error of ours or of a library is logged as such, and never blamed on the peer.
     """
 
@@ -135,7 +135,7 @@ class Connection(H2Protocol):
         handler: AbstractHandler = calls or ClientHandler()
         super().__init__(handler, _GRPC_CONFIG, _H2_CONFIGS[calls is None])
         self.transport: asyncio.Transport | None = None
-        self.fault: str | None = None
+        self.peer_error: str | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, _BatchingTransport(cast(asyncio.Transport, transport)))
@@ -150,7 +150,7 @@ class Connection(H2Protocol):
         try:
             self._process(data)
         except ProtocolError as error:
-            self.fault = describe(error)
+            self.peer_error = describe(error)
             self.abort()
         except Exception:
             log.exception("internal error in a gRPC connection; closing it")
@@ -165,7 +165,9 @@ class Connection(H2Protocol):
             return
         self.connection.flush()
         if sum(stream.buffer._acked_size for stream in self.processor.streams.values()) > _MAX_BUFFERED_BYTES:
-            self.fault = f"grpc: received message larger than max (over {_MAX_BUFFERED_BYTES} vs. {MAX_LIST_BYTES})"
+            self.peer_error = (
+                f"grpc: received message larger than max (over {_MAX_BUFFERED_BYTES} vs. {MAX_LIST_BYTES})"
+            )
             self.abort()
 
     def is_closing(self) -> bool:

@@ -1,3 +1,5 @@
+"""What the generated modules call to get their message classes."""
+
 from google.protobuf import descriptor_pool, message_factory
 
 

@@ -1,3 +1,5 @@
+"""The methods of the kubelet's pod resources API."""
+
 from hardpoint.wire.generated import podresources_pb2 as pb
 from hardpoint.wire.rpc import Method
 

@@ -1,3 +1,5 @@
+"""The methods by which the kubelet greets a socket in its plugin registry."""
+
 from hardpoint.wire.generated import registry_pb2 as pb
 from hardpoint.wire.rpc import Method
 

@@ -164,6 +164,8 @@ def _refusal(status: Status, detail: str) -> GRPCError:
 
 
 class _Inbound(Connection):
+    """A connection that a server has accepted. It is listed there for as long as it is open."""
+
     def __init__(self, server: Server) -> None:
         self.calls = Calls(server._methods)
         super().__init__(self.calls)
@@ -187,7 +189,7 @@ class _Inbound(Connection):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        if self.fault:
+        if self.peer_error:
             self._server._notes.set([f"dropped a client of {self._server.path} that sent garbage instead of gRPC"])
         self._server._connections.discard(self)
         self._server._activity.notify()

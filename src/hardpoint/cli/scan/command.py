@@ -1,3 +1,5 @@
+"""`hardpoint scan`: its flags, and what was found as a table, as JSON or as a config. It writes nothing to the host."""
+
 import argparse
 
 from hardpoint.cli import output

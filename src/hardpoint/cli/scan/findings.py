@@ -1,4 +1,8 @@
-"""Looking the machine over."""
+"""Looking the machine over, once, for hardware that pods could use.
+
+Each finding carries the config that would offer it. What the host itself seems to need is marked, so that the suggested
+config comments it out.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -48,6 +52,8 @@ class Finding:
 
 
 class Survey:
+    """One look at a machine's USB and PCI devices, its built-in hardware and its kernel's shareable devices."""
+
     def __init__(self, host_root: str) -> None:
         self._walk = Walk(host_root)
         self._sysfs = Sysfs(self._walk)

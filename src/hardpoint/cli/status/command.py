@@ -1,3 +1,8 @@
+"""`hardpoint status`: ask every daemon that shares the run folder, and show their resources with who holds what.
+
+It only reads. If the kubelet cannot be asked, the holders are unknown and the rest still shows.
+"""
+
 import argparse
 import asyncio
 import contextlib

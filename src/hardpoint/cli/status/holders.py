@@ -1,4 +1,8 @@
-"""Joining a daemon's report with the kubelet's accounts of who holds what."""
+"""Joining a daemon's report with the kubelet's accounts of who holds what.
+
+The kubelet names DRA devices by driver and device name, so those are mapped back to our IDs. A holder of an ID that is
+no longer listed is still shown.
+"""
 
 import asyncio
 from typing import Any, NamedTuple

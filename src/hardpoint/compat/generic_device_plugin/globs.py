@@ -22,6 +22,8 @@ _Level = dict[str, list[tuple[str, str]]]
 
 
 class Glob:
+    """One pattern. It is compiled when it is made, so a syntax error is found at the start."""
+
     def __init__(self, pattern: str) -> None:
         if not pattern.startswith("/"):
             raise UsageError(f"{pattern!r:.80} must be an absolute path, starting with /")
@@ -81,8 +83,8 @@ def _compile(name: str, whole: str) -> re.Pattern[str]:
     while position < len(name):
         token = _TOKEN.match(name, position)
         if token is None:
-            fault = "a class is empty, is not closed, or has a bare '-'" if name[position] == "[" else "a '\\' is alone"
-            raise UsageError(f"syntax error in pattern {whole!r:.80}: {fault}")
+            cause = "a class is empty, is not closed, or has a bare '-'" if name[position] == "[" else "a '\\' is alone"
+            raise UsageError(f"syntax error in pattern {whole!r:.80}: {cause}")
         position = token.end()
         if token["star"]:
             regex.add_star()

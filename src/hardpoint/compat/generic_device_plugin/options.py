@@ -13,6 +13,8 @@ LOG_LEVELS = {"all": "debug", "debug": "debug", "info": "info", "warn": "warning
 
 
 class Options:
+    """The original's settings, each from the first of its three places that has it."""
+
     def __init__(self, arguments: Sequence[str]) -> None:
         self.flags = _parser().read(arguments)
         try:

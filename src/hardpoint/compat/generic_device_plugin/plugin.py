@@ -1,3 +1,5 @@
+"""One of the original's specs as a source. It lists what the original lists, and answers as the original does."""
+
 from collections.abc import Iterable, Iterator, Sequence
 
 from hardpoint.compat.generic_device_plugin import usb
@@ -23,10 +25,10 @@ class GenericDevices(WholeSource):
         super().__init__(host_root)
         self.allocations = 0
         self._groups = groups
-        self._has_usb = any(group.usb for group in groups)
+        self._usb_selectors = [selector for group in groups for selector in group.usb]
         # The kernel's own trees send no events, and a pod that selects USB devices need not see the host's /dev.
         patterns = (spec.glob.text for group in groups for spec in group.paths)
-        self._polls = self._has_usb or any(pattern.startswith(("/sys/", "/proc/")) for pattern in patterns)
+        self._polls = bool(self._usb_selectors) or any(pattern.startswith(("/sys/", "/proc/")) for pattern in patterns)
         self._last: tuple[list[DeviceSet], list[Device]] = [], []
 
     def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
@@ -47,7 +49,7 @@ class GenericDevices(WholeSource):
     def _find(self, walk: Walk) -> Iterator[DeviceSet]:
         for group in self._groups:
             yield from path_sets([(spec, spec.glob.matches(walk)) for spec in group.paths], group.copies)
-        attached = usb.attached(walk) if self._has_usb else []
+        attached = usb.attached(walk, self._usb_selectors) if self._usb_selectors else []
         for group in self._groups:
             if nodes := usb.selected(group.usb, attached):
                 yield DeviceSet(tuple(map(Member, nodes)), group.copies)

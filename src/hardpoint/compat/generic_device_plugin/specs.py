@@ -1,4 +1,4 @@
-"""What one `--device` says."""
+"""What one `--device` says, read with the original's defaults and its way with numbers."""
 
 import re
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The USB devices that sysfs lists."""
+"""The USB devices that the original's selectors pick, found as it finds them: by the attributes in sysfs."""
 
 import re
 from collections.abc import Sequence
@@ -20,11 +20,12 @@ class UsbDevice(NamedTuple):
     serial: bytes
 
 
-def attached(walk: Walk) -> list[UsbDevice]:
-    """Sorted by node. An entry that cannot be read is skipped."""
+def attached(walk: Walk, selectors: Sequence[UsbSelector]) -> list[UsbDevice]:
+    """Those of the selectors' models, sorted by node. An entry that cannot be read is skipped."""
     for bus in _folders(walk, _NODES, _ANY):  # sysfs sends no inotify events, but these folders do.
         walk.names(bus, _ANY)
-    return sorted(filter(None, (_device(walk, entry) for entry in _folders(walk, _DEVICES, _NO_INTERFACE))))
+    models = {(selector.vendor, selector.product) for selector in selectors}
+    return sorted(filter(None, (_device(walk, entry, models) for entry in _folders(walk, _DEVICES, _NO_INTERFACE))))
 
 
 def selected(selectors: Sequence[UsbSelector], devices: Sequence[UsbDevice]) -> list[str]:
@@ -42,13 +43,15 @@ def _folders(walk: Walk, path: str, names: re.Pattern[str]) -> list[str]:
     return [child.path for child in children if child and child.is_folder]
 
 
-def _device(walk: Walk, folder: str) -> UsbDevice | None:
+def _device(walk: Walk, folder: str, models: set[tuple[int, int]]) -> UsbDevice | None:
     try:
         # The bus and device numbers are decimal; read and written as hexadecimal, their digits stay.
         vendor, product, bus, number = (
             int(_read(walk, f"{folder}/{name}") or b"", 16) for name in ("idVendor", "idProduct", "busnum", "devnum")
         )
     except ValueError:
+        return None
+    if (vendor, product) not in models:  # Reading a serial can wait for the device, so no other's is read.
         return None
     serial = _read(walk, f"{folder}/serial") if walk.look(f"{folder}/serial") else b""
     return None if serial is None else UsbDevice(f"{_NODES}/{bus:03x}/{number:03x}", vendor, product, serial)

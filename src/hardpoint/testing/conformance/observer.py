@@ -8,7 +8,7 @@ import os
 from collections import Counter
 
 from hardpoint.host import sockets
-from hardpoint.model.names import resource_name_fault
+from hardpoint.model.names import why_name_is_refused
 from hardpoint.sdk.device import MAX_ID_LENGTH
 from hardpoint.testing.conformance.verdicts import Verdicts
 from hardpoint.testing.kubelet.events import Event
@@ -72,7 +72,7 @@ class Observer:
         self.pending.add(name)
         judge("registers", None)
         wrong_version = request.version != api.VERSION and f"the version is {request.version!r}"
-        fault = wrong_version or resource_name_fault(name)
+        fault = wrong_version or why_name_is_refused(name)
         judge("registration-valid", fault and f"{name!r:.100}: {fault}")
         bare = request.endpoint and "/" not in request.endpoint and "\0" not in request.endpoint
         judge("endpoint-name", None if bare else f"{name}: the endpoint is {request.endpoint!r}")

@@ -14,7 +14,7 @@ from functools import partial
 from hardpoint.host import files, sockets
 from hardpoint.host.readings import Reader
 from hardpoint.host.walk import Walk
-from hardpoint.model.names import resource_name_fault
+from hardpoint.model.names import why_name_is_refused
 from hardpoint.sdk.errors import Error
 from hardpoint.testing.kubelet.events import Event, Report
 from hardpoint.testing.kubelet.manager import DeviceManager
@@ -96,7 +96,7 @@ class Registrar:
                 raise Error(
                     f'requested API version "{asked}" is not supported by kubelet. Supported version is "v1beta1"'
                 )
-            if fault := resource_name_fault(name):
+            if fault := why_name_is_refused(name):
                 raise Error(f'the ResourceName "{name}" is invalid: {fault}')
             await self._manager.connect(name, path, request)
         except Error as error:
