@@ -56,8 +56,8 @@ def _counter(**keys: Any) -> Callable[[Path], Resources]:
     return lambda folder: {_NAME: {"counter": _COUNTER_IDS, **keys}}
 
 
-def _resources(folder: Path) -> Resources:
-    return Nodes(folder, resources=1000).resources
+def _resources(nodes: int) -> Callable[[Path], Resources]:
+    return lambda folder: Nodes(folder, resources=1000, nodes=nodes).resources
 
 
 def _entry_bytes(id: str) -> int:
@@ -103,7 +103,8 @@ LIMITS = [
     Limit("counter-env", "200,000 counter IDs with a variable", _counter(env=_VARIABLE), _COUNTER_IDS),
     Limit("counter-cdi", "200,000 counter IDs with CDI", _counter(cdi=True), _COUNTER_IDS),
     Limit("counter-env-cdi", "200,000 counter IDs with both", _counter(env=_VARIABLE, cdi=True), _COUNTER_IDS),
-    Limit("resources-1000", "1,000 resources of 10 nodes", _resources, 10),
+    Limit("resources-1000", "1,000 resources of one node", _resources(1), 1),
+    Limit("resources-1000x10", "1,000 resources of 10 nodes", _resources(10), 10),
     Limit("slots", f"{_most_slots():,} slots, a list of 4 MiB", _slots, _most_slots()),
     Limit("config", f"A config of 1 MiB, {_LISTED_DEVICES:,} fake devices", _large_config, _LISTED_DEVICES),
     Limit("dra", "16,384 nodes under DRA, and one unplug", _dra, _DRA_IDS, dra=True),

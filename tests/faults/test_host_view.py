@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -116,8 +117,11 @@ def test_all_sources_share_one_inotify_descriptor_and_one_netlink_socket(peer, s
     assert (descriptors.count("anon_inode:inotify"), len(netlink.intersection(descriptors))) == (1, 1)
 
 
-def test_a_device_file_is_the_event_for_a_driver_that_binds_later(peer, sdk, host, quiet_minute):
+@pytest.mark.parametrize("folders", [[], ["snd", "vfio"]], ids=["in a new folder", "in an old one"])
+def test_a_device_file_is_the_event_for_a_driver_that_binds_later(peer, sdk, host, quiet_minute, folders):
     """Nothing changes in the folders of the USB and PCI buses, so only /dev can tell."""
+    for name in folders:
+        (host.root / "dev" / name).mkdir()
     bare = host.usb("1-1", serial="A")
     function = host.pci("0000:3b:00.0", group=7)
     sdk.add(A, Usb(vendor="0403", subsystem="sound", host_root=host.root))
@@ -253,34 +257,47 @@ def test_without_descriptors_the_last_list_stays_and_the_read_is_retried(peer, s
     assert {device.health for message in client.lists for device in message.devices} == {"Healthy"}
 
 
-def test_an_endless_storm_of_events_starves_no_scan(peer, sdk, dev):
-    shelf, done = sdk.add(A, Shelf("a")), threading.Event()
-    sdk.add(B, Paths(f"{dev}/x{{n}}"))
+def test_an_endless_storm_of_reports_starves_no_scan(peer, sdk):
+    shelf, now = sdk.add(A, Shelf("a")), sdk.loop.time()
     peer.plugin(A)
-    peer.plugin(B)
+    began = now
 
-    def report_at_every_turn():
+    def report_every_millisecond():  # By the loop's clock, so that a busy machine makes no lull.
+        nonlocal now
+        now += 0.001
         shelf.changed()
-        if not done.is_set():
-            sdk.loop.call_soon(report_at_every_turn)
+        if "time" in vars(sdk.loop):
+            sdk.loop.call_soon(report_every_millisecond)
+
+    sdk.loop.time = lambda: now
+    sdk.loop.call_soon_threadsafe(report_every_millisecond)
+    try:
+        eventually(lambda: now > began + 1)
+        shelf.put("a", "b")
+        peer.plugin(A, healthy("a", "b"))
+    finally:
+        sdk.loop.offset += max(now - began, 0)
+        del sdk.loop.time
+
+
+def test_an_endless_storm_of_file_events_starves_no_read(peer, sdk, dev):
+    done, renames = threading.Event(), []
 
     def rename_for_good():
         (dev / "xa").touch()
         while not done.is_set():
-            (dev / "xa").rename(dev / "xb")
-            (dev / "xb").rename(dev / "xa")
+            renames.append((dev / "xa").rename(dev / "xb").rename(dev / "xa"))
 
-    storm = threading.Thread(target=rename_for_good)
-    storm.start()
-    sdk.loop.call_soon_threadsafe(report_at_every_turn)
-    try:
-        shelf.put("a", "b")
-        (dev / "x1").symlink_to("/dev/null")
-        peer.plugin(A, healthy("a", "b"))
-        peer.plugin(B, healthy("n-1"))
-    finally:
-        done.set()
-        storm.join()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(rename_for_good)
+        try:
+            eventually(lambda: renames)
+            sdk.add(A, Paths(f"{dev}/x{{n}}"))
+            peer.plugin(A, {})
+            (dev / "x1").symlink_to("/dev/null")
+            peer.plugin(A, healthy("n-1"))
+        finally:
+            done.set()
 
 
 @pytest.mark.parametrize("content", ["[" * 100_000, '{"twins": 7}', "\0"], ids=["deep", "wrong", "binary"])

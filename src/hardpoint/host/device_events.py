@@ -12,6 +12,7 @@ import errno
 import os
 import socket
 import stat
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -38,6 +39,7 @@ class Named(NamedTuple):
 
     path: str | None = None
     subsystem: str | None = None
+    happened_by: float | None = None
 
 
 Listener = Callable[[Named], None]
@@ -109,6 +111,7 @@ class NewDeviceFiles:
         self._prefix = os.path.abspath(root).rstrip("/")
         self._reader = Reader(root)
         self._tracing: dict[str, Reading[list[Named]]] = {}
+        self._heard_at: dict[str, float] = {}
         self._known_folders: set[Found] | None = None
         self._reader.start(_folders_of_dev, self._take_folders, title="/dev", absorb=self._take_event)
 
@@ -136,6 +139,7 @@ class NewDeviceFiles:
         self._known_folders = folders
 
     def _trace(self, path: str) -> None:
+        self._heard_at[path] = time.monotonic()
         if path in self._tracing:
             self._tracing[path].refresh()
         else:
@@ -143,12 +147,13 @@ class NewDeviceFiles:
 
     def _announce(self, path: str, devices: list[Named]) -> None:
         reading = self._tracing.pop(path)
+        heard_at = self._heard_at.pop(path)
         again = reading.is_under_way
         reading.close()
         for device in devices:
             for key in keys_touched_by(device.path) if device.path else ():
-                self._reader.view.touch(key, Event())
-            self._named(device)
+                self._reader.view.touch(key, Event(happened_by=heard_at))
+            self._named(device._replace(happened_by=heard_at))
         if again:
             self._trace(path)
 

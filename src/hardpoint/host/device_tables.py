@@ -176,10 +176,10 @@ class _Table:
         elif named.subsystem == self.kind.subsystem:
             folders = self.listing.value.entries if self.listing.has_value else {}
             if named.path is None or not folders:  # A subsystem's folder comes with its module.
-                self.listing.refresh()
+                self.listing.refresh(named.happened_by)
                 return
             for folder in folders:
-                self._read_entry(f"{folder}/{os.path.basename(named.path)}")
+                self._read_entry(f"{folder}/{os.path.basename(named.path)}", named.happened_by)
 
     def _take_entry(self, event: Event) -> bool:
         """A made-up tree does send inotify events."""
@@ -196,9 +196,9 @@ class _Table:
         for link in [*self._readings.keys() - set(links), *(link for link in links if link not in self._readings)]:
             self._read_entry(link)
 
-    def _read_entry(self, link: str) -> None:
+    def _read_entry(self, link: str, changed_by: float | None = None) -> None:
         if link in self._readings:
-            self._readings[link].refresh()
+            self._readings[link].refresh(changed_by)
         else:
             read, take = partial(self._read_row, link), partial(self._take_row, link)
             self._readings[link] = self.reader.start(read, take, title=link)

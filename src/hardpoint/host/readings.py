@@ -95,9 +95,11 @@ class Reading(Generic[T]):
     def running_since(self) -> _Moment | None:
         return self._attempts[-1].begun if self._attempts else None
 
-    def refresh(self) -> None:
-        """Have it read again, no earlier than now."""
+    def refresh(self, changed_by: float | None = None) -> None:
+        """Have it read again, unless a read has begun since the moment that is given."""
         begun = self.running_since()
+        if changed_by and changed_by < (begun.wall if begun else self.read_at):
+            return
         if self not in self._reader.readings or (self._attempts and begun is None):
             return
         if begun is not None and (len(self._attempts) > 1 or time.monotonic() - begun.wall < SLOW):
@@ -136,7 +138,7 @@ class Reading(Generic[T]):
     def _touched(self, event: Event) -> None:
         if not (self._absorb and self._absorb(event)):
             self._prompted |= event.from_kernel
-            self.refresh()
+            self.refresh(event.happened_by)
 
     def _attempt(self, attempt: _Attempt) -> Callable[[], None] | None:
         attempt.begun = _Moment.now()

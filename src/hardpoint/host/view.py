@@ -34,6 +34,8 @@ class Event(NamedTuple):
     """None if the watched file or folder itself has changed."""
     mask: int = 0
     from_kernel: bool = False
+    happened_by: float | None = None
+    """On the monotonic clock, for an event that is passed on late. A read that began after that has seen it."""
 
 
 class Trail:

@@ -257,7 +257,7 @@ class Inventory:
         before = self.devices if self.devices is not None else NO_DEVICES
         devices, changes = self._build()
         await self.files.update(devices, changes, cdi=resource.cdi)  # Before any answer can name them.
-        self._pipeline.mark_published(devices)
+        self._pipeline.mark_published(devices, changes)
         if first or changes or resource is not self._published_for:
             self.devices, self._published_for = devices, resource
             for listener in list(self.listeners):
@@ -265,7 +265,7 @@ class Inventory:
             log_some(logging.INFO, list(lines_for(before, devices, changes)))
         else:
             self.found_no_change()
-        placements = pipeline.numa_placements(devices)
+        placements = list(self._pipeline.numa_placements)
         nodes = await machine_nodes(self.places.root) if any(placements) else frozenset()
         self._notes.set([*self._scan_notes, *self._pipeline.notes(), *pipeline.numa_notes(placements, nodes)])
 

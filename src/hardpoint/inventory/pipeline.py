@@ -4,7 +4,8 @@ The pipeline does no I/O. It compares each scan with the last, and passes only t
 later stages, so a source that returns the same objects for unchanged devices pays little for a long list.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -31,8 +32,13 @@ def validate(result: object, notes: list[str]) -> DeviceList:
         return result
     if isinstance(result, str | bytes | dict) or not isinstance(result, Iterable):
         raise UsageError(f"discover must return a list of hardpoint.Device, not {type(result).__name__}")
-    devices: dict[str, Device] = {}
-    for device in result:
+    items = list(result)
+    if set(map(type, items)) == {Device}:  # The usual case, at a third of the cost of the loop below.
+        devices: dict[str, Device] = dict(zip(map(attrgetter("id"), items), items, strict=True))
+        if len(devices) == len(items):
+            return DeviceList(devices)
+    devices = {}
+    for device in items:
         if not isinstance(device, Device):
             raise UsageError(
                 f"discover must return a list of hardpoint.Device, but one item is {type(device).__name__} "
@@ -62,7 +68,7 @@ class Linger:
     def take_scan(self, found: DeviceList, now: float, seconds: float) -> None:
         before = self._found
         if seconds and not (self.inherited or found.numbering or before.numbering):
-            for id in sorted(before.entries.keys() - found.entries.keys()):
+            for id in before.ids_missing_from(found):
                 self._lingering[id] = replace(before.entries[id], healthy=False, reason=VANISHED), now + seconds
             self._lingering = {id: entry for id, entry in self._lingering.items() if id not in found.entries}
         else:
@@ -97,6 +103,8 @@ class Pipeline:
 
     def __init__(self) -> None:
         self.linger = Linger()
+        self.numa_placements: Counter[tuple[int, ...]] = Counter()
+        """How many entries of the published list have each set of NUMA nodes."""
         self._settings: object = None
         self._input = NO_DEVICES
         """What the later stages last worked on."""
@@ -122,7 +130,9 @@ class Pipeline:
         devices = _without(self._output, self._skipped)
         return devices, devices.diff(self._published, _in_list_order(self._touched, devices))
 
-    def mark_published(self, devices: DeviceList) -> None:
+    def mark_published(self, devices: DeviceList, changes: list[Change]) -> None:
+        self.numa_placements.update(change.after.numa_nodes for change in changes if change.after)
+        self.numa_placements -= Counter(change.before.numa_nodes for change in changes if change.before)
         self._published, self._touched = devices, set()
 
     def notes(self) -> list[str]:
@@ -145,7 +155,7 @@ class Pipeline:
                 entries.pop(id, None)
                 if health:
                     health.forget(id)
-        if given is not self._input:
+        if given is not self._input and list(entries) != list(given.entries):
             entries = dict(zip(given.entries, map(entries.__getitem__, given.entries), strict=True))
         numbering = overrides.numbering_of(given) if overrides else given.numbering
         self._settings, self._input = settings, given
@@ -201,11 +211,7 @@ def _in_list_order(ids: set[str], devices: DeviceList) -> list[str]:
     return [*filter(ids.__contains__, devices.entries), *sorted(id for id in ids if id not in devices.entries)]
 
 
-def numa_placements(devices: DeviceList) -> set[tuple[int, ...]]:
-    return set(map(attrgetter("numa_nodes"), devices.entries.values()))
-
-
-def numa_notes(placements: set[tuple[int, ...]], machine_nodes: frozenset[int]) -> Iterator[str]:
+def numa_notes(placements: Collection[tuple[int, ...]], machine_nodes: frozenset[int]) -> Iterator[str]:
     if () in placements and len(placements) > 1:
         yield "only some devices have NUMA nodes; strict topology policies never pick the others"
     for node in sorted({node for nodes in placements for node in nodes} - machine_nodes):

@@ -5,6 +5,8 @@ device plugin API offers. Each resource looks up only the paths of the devices t
 """
 
 import contextvars
+import os
+import stat
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -17,7 +19,8 @@ from hardpoint.tasks import Signal
 from hardpoint.threads import Lane
 
 _CONTROL_FILES = {"/dev/vfio/vfio", "/dev/infiniband/rdma_cm"}
-_STATELESS_FILES = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
+# null, zero, full, random and urandom, under any name.
+_STATELESS = {(stat.S_IFCHR, os.makedev(1, minor)) for minor in (3, 5, 7, 8, 9)}
 _PATIENCE = 0.5
 
 _Identities = tuple[Hashable, ...]
@@ -78,7 +81,7 @@ class Overlaps:
             uses = self._offered_by[identity]
             if any(not other.is_dra and other is not offer for other, _ in uses):
                 paths |= {path for other, path in uses if other is offer}
-        return {path for path in paths if offer.identities[path][0] not in _STATELESS_FILES}
+        return {path for path in paths if _STATELESS.isdisjoint(offer.identities[path])}
 
     def _set(self, identity: Hashable, uses: tuple[tuple["Offer", str], ...]) -> None:
         self._offered_by[identity] = uses

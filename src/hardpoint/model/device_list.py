@@ -7,7 +7,8 @@ all devices alike (overrides, health, links) works on `entries` and need not kno
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from operator import attrgetter
+from itertools import compress, filterfalse
+from operator import attrgetter, is_not
 from typing import overload
 
 from msgspec import Struct
@@ -129,8 +130,12 @@ class DeviceList(Sequence[Device]):
             return list({**ours, **theirs})
         if ours is theirs and self.gone is other.gone:
             return []
-        unequal = [id for id, entry in ours.items() if (their := theirs.get(id)) is not entry and their != entry]
-        return list(dict.fromkeys([*unequal, *sorted(theirs.keys() - ours.keys()), *sorted(self.gone ^ other.gone)]))
+        other_objects = compress(ours, map(is_not, ours.values(), map(theirs.get, ours)))
+        unequal = [id for id in other_objects if ours[id] != theirs.get(id)]
+        return list(dict.fromkeys([*unequal, *other.ids_missing_from(self), *sorted(self.gone ^ other.gone)]))
+
+    def ids_missing_from(self, other: "DeviceList") -> list[str]:
+        return sorted(filterfalse(other.entries.__contains__, self.entries))
 
     def diff(self, before: "DeviceList", among: Collection[str] | None = None) -> list[Change]:
         """What changed since `before`. `among` spares the search, if the caller knows which entries may differ."""

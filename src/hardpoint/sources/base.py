@@ -9,6 +9,7 @@ import contextlib
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from hardpoint.host.readings import Reader, Reading
@@ -178,7 +179,7 @@ class NumaForAllOrNone:
 
     def __call__(self, devices: list[Device]) -> list[Device]:
         self._stripped.begin_scan()
-        placed = [device for device in devices if device.numa_nodes]
-        if len(placed) in (0, len(devices)):
+        nodes = list(map(attrgetter("numa_nodes"), devices))
+        if all(nodes) or not any(nodes):
             return devices
         return [self._stripped.get(device.id, device) if device.numa_nodes else device for device in devices]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from hardpoint.host.device_tables import Facts, Kind
@@ -116,9 +117,9 @@ class Pci(KernelSource[_Finding]):
     async def _combine(self, findings: list[_Finding], notes: list[str]) -> list[Device]:
         """VFIO hands out whole IOMMU groups, so the functions of one group are one device."""
         self._groups.begin_scan()
-        groups = [group for _, group in findings if group]
+        groups = list(filter(None, map(attrgetter("vfio_group"), findings)))
         if len(set(groups)) == len(groups):
-            return [device for device, _ in findings]
+            return list(map(attrgetter("device"), findings))
         by_group: dict[str, list[Device]] = {}
         for device, group in findings:
             by_group.setdefault(group or device.id, []).append(device)
