@@ -37,6 +37,10 @@ class Lane:
         self._backlog: deque[_Job] | None = None  # Most lanes never need one, and each resource has several.
         self._lock = threading.RLock()  # A finalizer can log, and so submit a job, wherever memory is allocated.
 
+    def __reduce__(self) -> tuple[type["Lane"], tuple[int]]:
+        """A copy is a new, empty lane, so that a source which has one can still be copied."""
+        return Lane, (self._width,)
+
     @property
     def is_saturated(self) -> bool:
         """Whether a new job would wait for this lane's own jobs, and not just for its turn in the pool."""

@@ -1,16 +1,21 @@
 """One view of the host: an event costs what it names, and a read that hangs or fails costs only its device."""
 
+import asyncio
+import copy
 import os
 import re
 import resource
+import shutil
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from hardpoint.sources import Paths, Pci, Udev, Usb
+from hardpoint.sources import Counter, Paths, Pci, Udev, Usb
 from tests.kit import stalls
+from tests.kit.command import hardpoint
 from tests.kit.grpcio_kubelet import healthy, nodes, unhealthy
 from tests.kit.sdk import Shelf
 from tests.kit.waiting import eventually
@@ -308,3 +313,113 @@ async def test_a_damaged_usb_state_file_is_logged_and_set_aside(host, folder, ca
     assert device.id == "S1"
     assert f"it is set aside as {folder}/state.json.damaged" in caplog.text
     assert (folder / "state.json.damaged").read_text() == content
+
+
+def test_a_replug_whose_events_are_lost_is_found(peer, serve, host):
+    plugged = stick(host, 1)
+    daemon = serve(f"resources: {{{A}: {{usb: {{vendor: 0403}}}}}}", "--host-root", host.root)
+    peer.plugin(A, healthy("S1"))
+    host.unplug(plugged)
+    peer.plugin(A, unhealthy("S1"))
+    daemon.popen.send_signal(signal.SIGSTOP)
+    noise = host.root / "dev/.a"
+    noise.touch()
+    for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 4 + 100):
+        noise.rename(host.root / "dev/.b").rename(noise)
+    stick(host, 1)
+    daemon.popen.send_signal(signal.SIGCONT)
+    peer.plugin(A, healthy("S1"))
+
+
+def test_a_stick_that_cannot_be_read_does_not_keep_a_file_that_it_has_lost(peer, sdk, host, stalling):
+    first = stick(host, 1)
+    sdk.add(A, Usb(vendor="0403", subsystem="tty", host_root=host.root))
+    ((link, _, _),) = nodes(peer.plugin(A, healthy("S1")).allocate("S1"))
+    (first / "serial.failing").touch()
+    for path in ("dev/ttyUSB1", "sys/class/tty/ttyUSB1"):
+        (host.root / path).unlink()
+    shutil.rmtree(first / "1-1:1.0/tty")
+    host.usb("1-2", serial="S2", nodes=["tty/ttyUSB1"])
+    peer.plugin(A, unhealthy("S1") | healthy("S2"))
+    assert not os.path.lexists(link)
+
+
+def test_a_stick_that_moves_is_not_its_own_twin_while_its_old_port_does_not_answer(peer, spawn, host, folder):
+    first = stick(host, 1)
+    (folder / "c.yaml").write_text(f"resources: {{{A}: {{usb: {{vendor: 0403}}}}}}")
+    flags = ["-c", folder / "c.yaml", "--plugin-dir", peer.folder, "--host-root", host.root]
+    daemon = spawn(*stalls.HARDPOINT_WITH_STALLS, "serve", *flags)
+    peer.plugin(A, healthy("S1"))
+    daemon.popen.send_signal(signal.SIGSTOP)
+    host.unplug(first)
+    host.usb("1-2", serial="S1", devnum=77)
+    stall = stalls.Stall(host.usb("1-1", serial="S2") / "serial")
+    daemon.popen.send_signal(signal.SIGCONT)
+    daemon.logs("device S1 is now at /dev/bus/usb/001/077")
+    stall.release()
+    peer.plugin(A, healthy("S1", "S2"))
+
+
+def test_twins_that_are_there_at_the_start_go_by_their_ports_even_if_one_is_slow(peer, sdk, host, stalling):
+    host.usb("1-1", serial="S")
+    stall = stalls.Stall(host.usb("1-2", serial="S") / "serial")
+    sdk.add(A, Usb(vendor="0403", host_root=host.root))
+    client = peer.plugin(A)
+    stall.release()
+    ports = healthy("port-0000_00_14.0-1", "port-0000_00_14.0-2")
+    eventually(lambda: client.health == ports | unhealthy("S"), seen=lambda: client.health)
+
+
+async def test_a_name_that_cannot_be_read_hides_no_device(host):
+    plugged = stick(host, 1)
+    (plugged / "product").unlink()
+    (plugged / "product").symlink_to("/proc/self/mem")  # Reading it from its start is an I/O error.
+    assert [device.id for device in await Usb(vendor="0403", host_root=host.root).discover()] == ["S1"]
+    (plugged / "serial").unlink()
+    (plugged / "serial").symlink_to("/proc/self/mem")
+    assert "/dev/ttyUSB1" in hardpoint("scan", "--host-root", host.root).stdout
+
+
+def test_a_new_file_makes_the_device_above_it_match(peer, sdk, host, quiet_minute):
+    function = host.pci("0000:3b:00.0")
+    sdk.add(A, Pci(driver="nvme", host_root=host.root))
+    peer.plugin(A, {})
+    (function / "driver").symlink_to("../../../bus/pci/drivers/nvme")
+    host.bind(function, function, ["nvme/nvme0"])
+    peer.plugin(A, healthy("0000:3b:00.0"))
+
+
+def test_reads_that_hang_do_not_end_the_search_for_unreported_changes(peer, sdk, host, stalling):
+    sticks = [stick(host, number) for number in range(1, 7)]
+    function = host.pci("0000:3b:00.0")
+    sdk.add(A, Usb(vendor="0403", host_root=host.root))
+    sdk.add(B, Pci(driver="nvme", host_root=host.root))
+    peer.plugin(A)
+    peer.plugin(B, {})
+    stuck = [stalls.Stall(plugged / "serial") for plugged in sticks]
+    sdk.jump(60)
+    eventually(lambda: any(stall.readers for stall in stuck))
+    (function / "driver").symlink_to("../../../bus/pci/drivers/nvme")
+    sdk.jump(60)
+    peer.plugin(B, healthy("0000:3b:00.0"))
+
+
+async def test_a_scan_of_a_watched_source_sees_what_happened_just_before_it(dev):
+    (dev / "count").write_text("1")
+    paths, counter = Paths(f"{dev}/x*"), Counter(file=dev / "count")
+    watches = [asyncio.create_task(source.watch(lambda: None)) for source in (paths, counter)]
+    assert (len(await paths.discover()), len(await counter.discover())) == (0, 1)
+    (dev / "x").symlink_to("/dev/null")
+    (dev / "count").write_text("5")
+    assert (len(await counter.discover()), len(await paths.discover())) == (5, 1)
+    (dev / "x").unlink()
+    assert await paths.discover() == []
+    for watch in watches:
+        watch.cancel()
+    await asyncio.wait(watches)
+
+
+async def test_a_source_can_be_copied(host):
+    stick(host, 1)
+    (device,) = await copy.deepcopy(Usb(vendor="0403", host_root=host.root)).discover()
+    assert device.id == "S1"

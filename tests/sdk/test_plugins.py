@@ -1,6 +1,7 @@
 """Scans, hooks, and what happens when they fail."""
 
 import asyncio
+import sqlite3
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -299,7 +300,7 @@ def test_scans_go_on_while_a_plain_on_register_waits(peer, sdk):
     for _ in range(9):
         before = plugin.scans
         plugin.changed()
-        eventually(lambda: plugin.scans > before)
+        eventually(lambda: sdk.jump(0.5) or plugin.scans > before)
         sdk.jump(10)
     go.set()
     assert [device.health for device in peer.plugin(NAME).lists[0].devices] == ["Healthy"]
@@ -317,3 +318,29 @@ def test_devices_that_are_gone_give_way_before_the_list_is_too_large(peer, sdk, 
     listed = {entry.ID.partition("::")[0]: entry.health for entry in client.lists[-1].devices}
     assert listed == healthy(device(8).id) | unhealthy(*(device(number).id for number in range(3, 8)))
     assert "4 MiB" not in caplog.text
+
+
+def test_a_library_that_is_bound_to_one_thread_works_in_and_beside_on_register(peer, sdk, caplog):
+    waiting, go = threading.Event(), threading.Event()
+
+    class Bound(Shelf):
+        def on_start(self):
+            self.library = sqlite3.connect(":memory:")
+
+        def discover(self):
+            self.library.execute("select 1")
+            return self.devices
+
+        def on_register(self):
+            self.library.execute("select 1")
+            waiting.set()
+            go.wait()
+
+    plugin = sdk.add(NAME, Bound("a"))
+    assert waiting.wait(10)
+    plugin.put("a", "b")
+    eventually(lambda: sdk.jump(1) or "scanning again once on_register has returned" in caplog.text)
+    sdk.jump(90)
+    go.set()
+    client = peer.plugin(NAME, healthy("a", "b"))
+    assert {device.health for message in client.lists for device in message.devices} == {"Healthy"}

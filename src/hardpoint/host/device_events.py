@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from hardpoint.host import inotify
 from hardpoint.host.readings import Reader, Reading
-from hardpoint.host.sysfs import Sysfs, keys_touched_by
+from hardpoint.host.sysfs import Sysfs, keys_touched_by, owner_of
 from hardpoint.host.view import Event, HostView
 from hardpoint.host.walk import ANY_NAME, Found, Walk
 from hardpoint.log import log
@@ -62,7 +62,8 @@ class KernelEvents:
         except OSError as error:
             log.warning("cannot listen to the kernel's device events (%s); looking every %g s", error, POLL_INTERVAL)
         else:
-            contextvars.Context().run(view.loop.add_reader, self._socket, self._receive, self._socket)
+            contextvars.Context().run(view.loop.add_reader, self._socket, self._receive)
+            view.event_queues.append(self._receive)
 
     @property
     def listening(self) -> bool:
@@ -70,13 +71,15 @@ class KernelEvents:
 
     def close(self) -> None:
         if self._socket:
+            self._view.event_queues.remove(self._receive)
             self._view.loop.remove_reader(self._socket)
             self._socket.close()
 
-    def _receive(self, sock: socket.socket) -> None:
+    def _receive(self) -> None:
+        assert self._socket
         for _ in range(_MOST_AT_ONCE):
             try:
-                event = parse(sock.recv(16384))
+                event = parse(self._socket.recv(16384))
             except BlockingIOError:
                 return
             except OSError as error:
@@ -150,7 +153,9 @@ class NewDeviceFiles:
         heard_at = self._heard_at.pop(path)
         again = reading.is_under_way
         reading.close()
-        for device in devices:
+        # A file often comes from a driver that has just bound to the device above, which may make that one match.
+        owners = [Named(*owner) for device in devices if device.path and (owner := owner_of(device.path))]
+        for device in devices + owners:
             for key in keys_touched_by(device.path) if device.path else ():
                 self._reader.view.touch(key, Event(happened_by=heard_at))
             self._named(device._replace(happened_by=heard_at))

@@ -3,6 +3,7 @@
 A table has a row for each entry of its subsystem, and each row is a `Reading`. Reading a row gathers the facts that
 any query matches on, and describes the device for each query that it matches. So an event costs the rows that it
 names, wakes only the sources that have or had one of them, and a device that does not answer holds up only its row.
+Such a row stays as it was, unless the device was replaced or has lost a file: then it is withdrawn at once.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from hardpoint.host.sysfs import SysDevice, Sysfs, key_below, natural
 from hardpoint.host.view import Event, HostView
 from hardpoint.host.walk import Walk
 from hardpoint.sdk.values import is_utf8
+from hardpoint.threads import call_on_loop
 
 F = TypeVar("F")
 F_co = TypeVar("F_co", covariant=True)
@@ -60,7 +62,22 @@ class Row(NamedTuple):
     facts: Facts | None
     """None for an entry that is no device of this kind."""
     findings: Mapping["Selection[Any]", Any]
-    iommu_group: str | None
+    iommu_group: str | None = None
+    footing: "_Footing | None" = None
+    is_half_made: bool = False
+    """A made-up tree can list a device before its folder has any content."""
+
+
+class _Footing(NamedTuple):
+    """What a row's findings stand on. All of it can be checked without waiting for the device."""
+
+    usb_number: str | None
+    inodes: Mapping[str, int | None]
+
+    @classmethod
+    def of(cls, device: SysDevice, paths: Iterable[str]) -> "_Footing":
+        found = {path: device.sysfs.walk.look(path) for path in paths}
+        return cls(device.attribute("devnum"), {path: entry.inode if entry else None for path, entry in found.items()})
 
 
 class _Absent:
@@ -68,9 +85,12 @@ class _Absent:
 
 
 class Listing(NamedTuple):
-    entries: dict[str, list[str]]
-    """The subsystem's folders, each with the names in it."""
+    folders: list[str]
     notes: list[str]
+    unmatched: list[str]
+    """The entries that have no row, and the rows that have no entry."""
+    news: object
+    """Never equal to another while anything is unmatched, so the table hears of it even if it has heard it before."""
 
 
 class Selection(Generic[F]):
@@ -144,6 +164,7 @@ class _Table:
         self._fact_readers: Mapping[str, FactReader] = {}
         self._readings: dict[str, Reading[Row | _Absent]] = {}
         self._rows: dict[str, Row] = {}
+        self._half_made: set[str] = set()
         self._group_sizes: Counter[str] = Counter()
         self.reader = Reader(root, self._wake_all)
         self.listing = self.reader.start(
@@ -174,9 +195,11 @@ class _Table:
         if named.subsystem is None and named.path is None:
             self.reader.refresh()
         elif named.subsystem == self.kind.subsystem:
-            folders = self.listing.value.entries if self.listing.has_value else {}
+            folders = self.listing.value.folders if self.listing.has_value else []
             if named.path is None or not folders:  # A subsystem's folder comes with its module.
                 self.listing.refresh(named.happened_by)
+                for link in list(self._half_made):
+                    self._read_entry(link, named.happened_by)
                 return
             for folder in folders:
                 self._read_entry(f"{folder}/{os.path.basename(named.path)}", named.happened_by)
@@ -184,7 +207,7 @@ class _Table:
     def _take_entry(self, event: Event) -> bool:
         """A made-up tree does send inotify events."""
         folder = (event.folder or "").removeprefix(self._prefix)
-        if event.name is None or not self.listing.has_value or folder not in self.listing.value.entries:
+        if event.name is None or not self.listing.has_value or folder not in self.listing.value.folders:
             return False
         if is_utf8(event.name):
             self._read_entry(f"{folder}/{event.name}")
@@ -192,8 +215,7 @@ class _Table:
 
     def _take_listing(self, listing: Listing) -> None:
         """The listing can be older than a row, so a row that it lacks is read again and not dropped."""
-        links = [f"{folder}/{name}" for folder, names in listing.entries.items() for name in names]
-        for link in [*self._readings.keys() - set(links), *(link for link in links if link not in self._readings)]:
+        for link in listing.unmatched:
             self._read_entry(link)
 
     def _read_entry(self, link: str, changed_by: float | None = None) -> None:
@@ -210,9 +232,18 @@ class _Table:
             self._rows[link] = row
         elif not self._readings[link].is_under_way:
             self._readings.pop(link).close()
+        self._half_made.discard(link)
+        if row and row.is_half_made:
+            self._half_made.add(link)
         self._regroup(before.iommu_group if before else None, row.iommu_group if row else None)
         for selection in self.selections:
             selection.take(link, row)
+
+    def _withdraw(self, link: str, row: Row) -> None:
+        """Its files may be another device's by now, and the read that would tell can hang or fail."""
+        if self._rows.get(link) is row and self._readings[link].is_under_way:
+            self._readings[link].discard_value()
+            self._take_row(link, Row(row.name, None, None, {}))
 
     def _regroup(self, left: str | None, joined: str | None) -> None:
         """When a function joins or leaves an IOMMU group, no event names the group's other members."""
@@ -234,7 +265,10 @@ class _Table:
 
     def _read_listing(self, walk: Walk) -> Listing:
         self._poll_if_deaf(walk)
-        return Listing(Sysfs(walk).entries_of(self.kind.subsystem), walk.notes())
+        entries = Sysfs(walk).entries_of(self.kind.subsystem)
+        links = {f"{folder}/{name}" for folder, names in entries.items() for name in names}
+        unmatched = sorted(links.symmetric_difference(list(self._readings)))
+        return Listing(list(entries), walk.notes(), unmatched, object() if unmatched else None)
 
     def _read_row(self, link: str, walk: Walk) -> Row | _Absent:
         selections, fact_readers = self.selections, self._fact_readers
@@ -242,8 +276,10 @@ class _Table:
         sysfs = Sysfs(walk)
         device = sysfs.behind(link)
         if device is None:
-            return _Absent()
-        no_device = Row(device.name, None, None, {}, None)
+            return Row(os.path.basename(link), None, None, {}) if walk.look(link) else _Absent()
+        if (last := self._rows.get(link)) and last.footing and last.footing != _Footing.of(device, last.footing.inodes):
+            call_on_loop(self.reader.view.loop, self._withdraw, link, last)
+        no_device = Row(device.name, None, None, {}, is_half_made=device.attribute("uevent", may_refuse=True) is None)
         if not self.kind.accepts(device):
             return no_device
         if device.device_file:  # Without the kernel's events, this file's removal is all that we hear of an unplug.
@@ -256,7 +292,8 @@ class _Table:
         if findings and not self.kind.accepts(Sysfs(walk).at(device.path)):
             return no_device
         group = sysfs.path_behind(f"{device.path}/iommu_group") if device.is_pci else None
-        return Row(device.name, self.kind.sort_key(device.name), facts, findings, group)
+        footing = _Footing.of(device, {device.path, *sysfs.paths_in_use()}) if findings else None
+        return Row(device.name, self.kind.sort_key(device.name), facts, findings, group, footing)
 
     def _poll_if_deaf(self, walk: Walk) -> None:
         if self._polls and walk.trail:

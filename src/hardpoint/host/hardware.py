@@ -23,14 +23,14 @@ def attributes_of(device: SysDevice) -> dict[str, Attribute]:
         "pcieRoot": top if top.startswith("pci") else None,
     }
     if usb := device.usb:
-        files = {
-            "vendor": "idVendor",
-            "product": "idProduct",
-            "serial": "serial",
-            "manufacturer": "manufacturer",
-            "model": "product",
+        found |= {
+            "vendor": usb.attribute("idVendor"),
+            "product": usb.attribute("idProduct"),
+            "serial": usb.attribute("serial"),
+            "manufacturer": usb.attribute("manufacturer", may_refuse=True),
+            "model": usb.attribute("product", may_refuse=True),
+            "port": usb_port(usb),
         }
-        found |= {name: usb.attribute(file) for name, file in files.items()} | {"port": usb_port(usb)}
     elif pci := device.pci:
         found |= {name: (pci.attribute(name) or "").removeprefix("0x") for name in ("vendor", "device", "class")}
         found |= {"address": pci.name, "parent": pci.link("physfn"), "iommuGroup": pci.link("iommu_group")}

@@ -3,8 +3,8 @@
 A `Reading` is a function of a `Walk`, and its last result. Each is repeated by itself, so a change costs one reading,
 and a read that hangs delays no other. One that fails keeps its last value and is retried.
 
-The function runs on a thread, at any time and even beside itself. So it must change nothing, and its results must
-compare equal when nothing has changed.
+The function runs on a thread, at any time and even beside itself. So it must be safe to repeat, and its results
+must compare equal when nothing has changed.
 """
 
 import asyncio
@@ -111,6 +111,10 @@ class Reading(Generic[T]):
         self._attempts += (attempt,)
         self._reader.submit(self, lambda: self._attempt(attempt))
 
+    def discard_value(self) -> None:
+        """Whatever is read next then counts as a change."""
+        self.has_value = False
+
     def overtake_if_outdated(self) -> None:
         if self._outdated:
             self.refresh()
@@ -211,7 +215,7 @@ class Reader:
         self._last_progress = _Moment.now()
         self._watchdog: asyncio.TimerHandle | None = None
         self._watchdog_pauses = Backoff(SLOW, OVERDUE / 4)
-        self.view.audits[self._audit] = None
+        self.view.audited[self] = None
 
     def __enter__(self) -> Self:
         return self
@@ -240,11 +244,15 @@ class Reader:
         for reading in list(self.readings):
             reading.refresh()
 
+    def audit(self) -> None:
+        for reading in list(self.readings):
+            reading.audit()
+
     def close(self) -> None:
         self._troubled = lambda: None
         for reading in list(self.readings):
             reading.close()
-        del self.view.audits[self._audit]
+        del self.view.audited[self]
         self.view.release()
 
     def notes(self) -> list[str]:
@@ -329,7 +337,3 @@ class Reader:
                 self._slow.add(reading)
         self._keep_watchdog()
         self._signal.notify()
-
-    def _audit(self) -> None:
-        for reading in list(self.readings):
-            reading.audit()

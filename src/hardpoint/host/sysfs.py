@@ -55,6 +55,15 @@ def keys_touched_by(path: str) -> Iterator[str]:
             return
 
 
+def owner_of(path: str) -> tuple[str, str] | None:
+    """The path and the subsystem of the nearest USB or PCI device above this one."""
+    while (path := os.path.dirname(path)).count("/") > 2:
+        name = os.path.basename(path)
+        if PCI_ADDRESS.fullmatch(name) or _USB_DEVICE.fullmatch(name):
+            return path, "pci" if PCI_ADDRESS.fullmatch(name) else "usb"
+    return None
+
+
 class Sysfs:
     """Finds devices. Each is one object for the length of the walk, and reads each of its attributes once."""
 
@@ -95,6 +104,11 @@ class Sysfs:
     def of_device_file(self, file: Found) -> "SysDevice | None":
         kind = "block" if file.file_type == stat.S_IFBLK else "char"
         return self.behind(f"/sys/dev/{kind}/{os.major(file.device_number)}:{os.minor(file.device_number)}")
+
+    def paths_in_use(self) -> set[str]:
+        """The device files that the walk has found, and the folders of the devices that they belong to."""
+        files = {path for path in self.walk.found_paths() if path.startswith("/dev/")}
+        return files | {path for path, device in self._devices.items() if vars(device).get("device_file") in files}
 
     def depend_on(self, key: str) -> None:
         if self.walk.trail:

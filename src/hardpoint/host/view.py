@@ -14,7 +14,8 @@ import os
 import re
 import threading
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from hardpoint.host import inotify
 from hardpoint.log import Notes, log
@@ -80,13 +81,24 @@ class Trail:
 _LISTING = object()
 
 
+class Audited(Protocol):
+    """Is asked once a minute for what no event has reported, such as a new mount."""
+
+    def audit(self) -> None:
+        """On a thread that all share, so that an idle daemon wakes as little as it can."""
+
+    def refresh(self) -> None:
+        """On the loop, in place of `audit` for as long as that thread is stuck."""
+
+
 class HostView:
     """Get it with `acquire`, and `release` it: it closes with its last user."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.audits: dict[Callable[[], None], None] = {}
-        """Called on a thread once a minute, to find what no event has reported, such as a new mount."""
+        self.audited: dict[Audited, None] = {}
+        self.event_queues: list[Callable[[], None]] = []
+        """Each delivers the events that wait in one of the kernel's queues."""
         self._users = 0
         self._lock = threading.Lock()
         self._trails: dict[Hashable, set[Trail]] = {}
@@ -97,7 +109,7 @@ class HostView:
         self._descriptor: int | None = None
         self._why_no_descriptor: OSError | None = None
         self._notes = Notes()
-        self._audit_lane = Lane(4)
+        self._audit_lane = Lane()
         self._open_descriptor()
         self._schedule_audit()
 
@@ -119,6 +131,11 @@ class HostView:
             self.loop.remove_reader(self._descriptor)
         with self._lock:
             self._tidy_up()
+
+    def catch_up(self) -> None:
+        """Deliver the events that are waiting now, and not at the loop's next turn."""
+        for deliver in list(self.event_queues):
+            deliver()
 
     def touch(self, key: Hashable, event: Event) -> None:
         for trail in self._trails_with(key):
@@ -214,7 +231,8 @@ class HostView:
         except OSError as error:
             self._why_no_descriptor = error
         else:
-            self.loop.add_reader(self._descriptor, self._deliver_events, self._descriptor)
+            self.event_queues.append(partial(self._deliver_events, self._descriptor))
+            self.loop.add_reader(self._descriptor, self.event_queues[-1])
 
     def _trails_with(self, key: Hashable) -> list[Trail]:
         with self._lock:
@@ -251,11 +269,15 @@ class HostView:
         self._schedule_audit()
         if self._descriptor is None:
             self._open_descriptor()
-        self._audit_lane.submit(self._audit)
+        if self._audit_lane.is_saturated:
+            for audited in list(self.audited):
+                audited.refresh()
+        else:
+            self._audit_lane.submit(self._audit)
 
     def _audit(self) -> None:
-        for audit in list(self.audits):
-            audit()
+        for audited in list(self.audited):
+            audited.audit()
 
 
 _views: dict[asyncio.AbstractEventLoop, HostView] = {}

@@ -51,9 +51,11 @@ class Walk:
     """Paths are the host's, and absolute links stay inside `root`. Each entry is looked at once.
 
     With a `trail`, the folder entries that it looks at go onto it. The content of files does not.
+    A `forgiving` walk is for a report that is made once and cannot retry: a file that gives an I/O error has no value.
     """
 
-    def __init__(self, root: str = "/", trail: "Trail | None" = None) -> None:
+    def __init__(self, root: str = "/", trail: "Trail | None" = None, *, forgiving: bool = False) -> None:
+        self._forgiving = forgiving
         self._prefix = os.path.abspath(root).rstrip("/")
         self._seen: dict[tuple[str, str], Found | None] = {}
         self.trail = trail
@@ -61,6 +63,10 @@ class Walk:
 
     def local(self, path: str) -> str:
         return self._prefix + path
+
+    def found_paths(self) -> set[str]:
+        """The entries that it has followed and that exist."""
+        return {found.path for found in self._seen.values() if found}
 
     def notes(self) -> list[str]:
         """What we may not read. That does not pass by itself, so it is no error, and reads as absent."""
@@ -133,7 +139,7 @@ class Walk:
     def read_bytes(self, path: str, *, may_refuse: bool = False) -> bytes | None:
         """A short file of the kernel's. None where it is absent, or has no value for this device.
 
-        `may_refuse` is for a file that a user names, which can answer with an I/O error for good.
+        `may_refuse` is for a file that only describes a device, or that a user names. Some give an I/O error for good.
         """
         try:
             descriptor = os.open(self._prefix + path, os.O_RDONLY | os.O_NONBLOCK)
@@ -144,7 +150,9 @@ class Walk:
         except ValueError:
             return None
         except OSError as error:
-            if error.errno in _OUT_OF_RESOURCES or (error.errno in _NO_ANSWER_THIS_TIME and not may_refuse):
+            if error.errno in _OUT_OF_RESOURCES or (
+                error.errno in _NO_ANSWER_THIS_TIME and not (may_refuse or self._forgiving)
+            ):
                 raise HostError(path, error) from None
             return None
 

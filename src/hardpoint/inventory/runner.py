@@ -25,9 +25,11 @@ from hardpoint.sdk.edits import Edits
 from hardpoint.sdk.errors import DeviceError, Error, describe
 from hardpoint.sdk.hooks import PREPARE_TIMEOUT, Hook, has_hook
 from hardpoint.sdk.plugin import Choice, Plugin, Request
+from hardpoint.tasks import Signal
 
 _STOP_PATIENCE = 1.0  # For hooks that are still running, before they are left behind.
 _STOP_TIMEOUT = 5.0
+_REGISTER_PATIENCE = 1.0
 
 
 class HookError(DeviceError):
@@ -41,14 +43,16 @@ class PluginStoppedError(HookError):
 class PluginRunner:
     """Has a method for each hook. Where the plugin lacks an optional one, the method does nothing.
 
-    Plain `def` hooks take turns on the plugin's own thread. `on_register` is the exception: it may wait for as long
-    as it likes, so it gets a second thread, and scans go on meanwhile.
+    Plain `def` hooks take turns on the plugin's own thread. `on_register` may keep that thread for as long as it likes,
+    so once it has kept a scan waiting for a second, `discover` runs on a second thread until it returns.
     """
 
     def __init__(self, plugin: Plugin) -> None:
         self._plugin = plugin
         self._thread = threads.OwnThread("hardpoint-hooks")
-        self._register_thread = threads.OwnThread("hardpoint-on-register")
+        self._second_thread = threads.OwnThread("hardpoint-scans")
+        self._register_keeps_the_thread = False
+        self._signal = Signal()
         self._turn = asyncio.Lock()
         self._calls: set[asyncio.Task[Any]] = set()
         self._started = not self.has(Hook.START)
@@ -62,6 +66,17 @@ class PluginRunner:
             await self._call(Hook.START)
 
     async def discover(self) -> object:
+        def thread_is_free() -> bool:
+            return not (self._register_keeps_the_thread and self._is_plain(Hook.DISCOVER))
+
+        if not await self._signal.until(thread_is_free, _REGISTER_PATIENCE):
+            try:
+                async with self._turn:
+                    self._check_state(Hook.DISCOVER)
+                    return await self._run(Hook.DISCOVER, (), self._plugin.hook_timeout, thread=self._second_thread)
+            except HookError as error:  # Its library may work on one thread only, which is no fault of its devices.
+                log.warning("%s; scanning again once on_register has returned", error)
+                await self._signal.until(thread_is_free)
         return await self._call(Hook.DISCOVER)
 
     async def watch(self, changed: Callable[[], None], begun: Callable[[], None]) -> None:
@@ -72,7 +87,12 @@ class PluginRunner:
     async def register(self) -> None:
         if self.has(Hook.REGISTER):
             self._check_state(Hook.REGISTER)
-            await self._run(Hook.REGISTER, (), None)
+            self._register_keeps_the_thread = self._is_plain(Hook.REGISTER)
+            try:
+                await self._run(Hook.REGISTER, (), None)
+            finally:
+                self._register_keeps_the_thread = False
+                self._signal.notify()
 
     async def prefer(self, choice: Choice) -> list[str]:
         answer = await self._call(Hook.PREFER, choice) if self.has(Hook.PREFER) else None
@@ -106,8 +126,8 @@ class PluginRunner:
                 call.cancel()
             if self._calls:
                 await asyncio.wait(self._calls, timeout=_STOP_PATIENCE)
-            if await self._thread_is_stuck():
-                log.warning("the plugin's thread is stuck in %s; leaving it", self._thread.busy_with)
+            if stuck_in := await _stuck_in(self._thread) or await _stuck_in(self._second_thread):
+                log.warning("the plugin's thread is stuck in %s; leaving it", stuck_in)
                 if self._is_plain(Hook.STOP):
                     return
             if self._started and self.has(Hook.STOP):
@@ -116,7 +136,7 @@ class PluginRunner:
             log.error("%s", error)
         finally:
             self._thread.close()
-            self._register_thread.close()
+            self._second_thread.close()
 
     def _check_state(self, hook: Hook) -> None:
         if self._stopping:
@@ -127,13 +147,6 @@ class PluginRunner:
     def _is_plain(self, hook: Hook) -> bool:
         method = getattr(self._plugin, hook)
         return not (inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method))
-
-    async def _thread_is_stuck(self) -> bool:
-        if not self._thread.busy_with:
-            return False
-        probe = self._thread.run("", lambda: None)
-        await asyncio.wait([probe], timeout=_STOP_PATIENCE)
-        return probe.cancel()
 
     async def _call(self, hook: Hook, *arguments: object, timeout: float | None = None) -> Any:
         self._check_state(hook)
@@ -156,10 +169,11 @@ class PluginRunner:
         timeout: float | None,
         *,
         spent: float = 0,
+        thread: threads.OwnThread | None = None,
         begun: Callable[[], None] = lambda: None,
     ) -> Any:
         # Not in a TaskGroup, which would wait for a hook that ignores its cancellation. `stop` owns these tasks.
-        call = asyncio.create_task(self._outcome(hook, arguments, begun))
+        call = asyncio.create_task(self._outcome(hook, arguments, thread or self._thread, begun))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         try:
@@ -178,12 +192,13 @@ class PluginRunner:
             raise outcome.as_error(hook)
         return outcome
 
-    async def _outcome(self, hook: Hook, arguments: tuple[object, ...], begun: Callable[[], None]) -> Any:
+    async def _outcome(
+        self, hook: Hook, arguments: tuple[object, ...], thread: threads.OwnThread, begun: Callable[[], None]
+    ) -> Any:
         """The hook's result, with any generator run to its end, or what it raised."""
         begun()
         try:
             if self._is_plain(hook):
-                thread = self._register_thread if hook is Hook.REGISTER else self._thread
                 result = await thread.run(hook, partial(self._outcome_on_thread, hook, arguments))
             else:
                 result = getattr(self._plugin, hook)(*arguments)
@@ -208,6 +223,14 @@ class PluginRunner:
             return list(result) if isinstance(result, Iterator) else result
         except BaseException as error:
             return _Raised(error)
+
+
+async def _stuck_in(thread: threads.OwnThread) -> str | None:
+    if not thread.busy_with:
+        return None
+    probe = thread.run("", lambda: None)
+    await asyncio.wait([probe], timeout=_STOP_PATIENCE)
+    return thread.busy_with if probe.cancel() else None
 
 
 class _Raised:

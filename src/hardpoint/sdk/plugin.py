@@ -67,7 +67,10 @@ class Plugin:
         return None
 
     def on_register(self) -> MaybeAwaitable[None]:
-        """Hold back the registration with each new kubelet until this returns. It has no deadline."""
+        """Hold back the registration with each new kubelet until this returns. It has no deadline.
+
+        If it is a plain `def` and waits for over a second, `discover` runs beside it, on a second thread.
+        """
         return None
 
     def on_allocate(self, request: Request) -> MaybeAwaitable[Edits | None]:

@@ -58,9 +58,9 @@ class HostSource(Plugin):
 
     def __init__(self, host_root: StrPath) -> None:
         self._root = os.path.abspath(host_root)
-        self._notes = Notes()
-        self._following: dict[asyncio.AbstractEventLoop, _Following] = {}
-        self._has_scanned = False
+        self._source_notes = Notes()
+        self._following_by_loop: dict[asyncio.AbstractEventLoop, _Following] = {}
+        self._has_ever_scanned = False
 
     def _open_scanner(self, changed: Callable[[], None]) -> Scanner:
         raise NotImplementedError
@@ -68,36 +68,37 @@ class HostSource(Plugin):
     async def discover(self) -> Sequence[Device]:
         with self._followed() as following:
             scanner = following.scanner
-            # A user's subclass with a watch of its own may know of changes that send us no event.
-            if following.outdated or (following.has_scanned and self._has_foreign_watch()):
+            scanner.reader.view.catch_up()
+            if following.outdated or (following.has_scanned and self._reads_at_every_scan()):
                 following.outdated = False
                 scanner.reader.refresh()
             await (scanner.reader.settle() if following.has_scanned else scanner.reader.settle_fully())
-            self._has_scanned = following.has_scanned = True
+            self._has_ever_scanned = following.has_scanned = True
             await scanner.reader.until(lambda: scanner.overview.has_value or scanner.overview.error)
             if error := scanner.overview.error:
                 raise error.with_traceback(None)
             notes = scanner.reader.notes()
             devices = await scanner.collect(notes)
-        self._notes.set(notes)
+        self._source_notes.set(notes)
         return devices
 
     async def watch(self, changed: Callable[[], None]) -> None:
         with self._followed() as following:
             following.watchers.append(changed)
             try:
-                if self._has_scanned:  # Something may have changed between that scan and now.
+                if self._has_ever_scanned:  # Something may have changed between that scan and now.
                     changed()
                 await forever()
             finally:
                 following.watchers.remove(changed)
 
-    def _has_foreign_watch(self) -> bool:
+    def _reads_at_every_scan(self) -> bool:
+        """A user's subclass with a watch of its own may know of changes that send us no event."""
         return not self.watch.__module__.startswith("hardpoint.")
 
     def _read_again(self) -> None:
         """For a change that is not on the host. Safe on any thread."""
-        for following in list(self._following.values()):
+        for following in list(self._following_by_loop.values()):
             following.outdated = True
             for changed in list(following.watchers):
                 changed()
@@ -105,16 +106,16 @@ class HostSource(Plugin):
     @contextlib.contextmanager
     def _followed(self) -> Iterator[_Following]:
         loop = asyncio.get_running_loop()
-        if loop not in self._following:
-            self._following[loop] = _Following(self._open_scanner)
-        following = self._following[loop]
+        if loop not in self._following_by_loop:
+            self._following_by_loop[loop] = _Following(self._open_scanner)
+        following = self._following_by_loop[loop]
         following.users += 1
         try:
             yield following
         finally:
             following.users -= 1
             if not following.users:
-                del self._following[loop]
+                del self._following_by_loop[loop]
                 following.scanner.close()
 
 
@@ -126,14 +127,14 @@ class _Scan(NamedTuple):
 class WholeSource(HostSource):
     """A source that is small enough to read all of its devices again whenever anything that it looked at changes."""
 
-    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read_host(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         """Runs on a thread. Add to `notes` why something is not a device."""
         raise NotImplementedError
 
     def _open_scanner(self, changed: Callable[[], None]) -> Scanner:
         def read(walk: Walk) -> _Scan:
             notes: list[str] = []
-            return _Scan(self._read(walk, notes), notes + walk.notes())
+            return _Scan(self._read_host(walk, notes), notes + walk.notes())
 
         return _WholeScanner(Reader(self._root, changed), read, changed)
 

@@ -28,7 +28,7 @@ class Counter(DeclaredSource):
         self._count = check_count(count)
         self._read_again()
 
-    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read_host(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         if self._file:
             try:
                 self._count = _read_count(self._file)

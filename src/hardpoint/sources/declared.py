@@ -18,6 +18,9 @@ class DeclaredSource(WholeSource):
         super().__init__("/")
         self._file = os.fspath(file) if file else None
 
+    def _reads_at_every_scan(self) -> bool:
+        return self._file is not None or super()._reads_at_every_scan()
+
     async def watch(self, changed: Callable[[], None]) -> None:
         async with TaskGroup() as tasks:
             if self._file:

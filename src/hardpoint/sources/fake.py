@@ -45,7 +45,7 @@ class Fake(DeclaredSource):
         self._flipped = {**self._flipped, id: healthy}
         self._read_again()
 
-    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read_host(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         if self._file:
             try:
                 self._devices = read_devices(self._file, self._host_names())

@@ -1,7 +1,7 @@
 """What the sources that select among the kernel's devices share: `usb`, `udev` and `pci`.
 
-Each works in two steps. `_describe` reads one matching device, on a thread, when an event names it. `_combine` makes
-the list from all descriptions at each scan, and so has to be quick and must not block.
+Each works in two steps. `_describe_match` reads one matching device, on a thread, when an event names it.
+`_combine_matches` makes the list from all descriptions at each scan, and so has to be quick and must not block.
 """
 
 import os
@@ -25,13 +25,14 @@ class KernelSource(HostSource, Generic[F]):
 
     def __init__(self, host_root: StrPath, kind: Kind, rules: Rules) -> None:
         super().__init__(host_root)
-        self._kind = kind
+        self._table_kind = kind
         self._rules = rules
 
-    def _describe(self, device: SysDevice, facts: Facts) -> F:
+    def _describe_match(self, device: SysDevice, facts: Facts) -> F:
         raise NotImplementedError
 
-    async def _combine(self, findings: list[F], notes: list[str]) -> list[Device]:
+    async def _combine_matches(self, findings: list[F], notes: list[str], *, complete: bool) -> list[Device]:
+        """They are not `complete` while the read of some device hangs or fails."""
         raise NotImplementedError
 
     def _open_scanner(self, changed: Callable[[], None]) -> Scanner:
@@ -45,18 +46,19 @@ class _KernelScanner(Generic[F]):
         self._source = source
         self._numa_for_all_or_none = NumaForAllOrNone()
         rules = source._rules
-        self.kind, self.describe = source._kind, source._describe
+        self.kind, self.describe = source._table_kind, source._describe_match
         self.fact_readers, self.matches, self.distance = rules.fact_readers, rules.match, rules.distance
         self._selection: Selection[F] = Selection(source._root, self, changed)
         self.reader, self.overview = self._selection.reader, self._selection.listing
 
     async def collect(self, notes: list[str]) -> Sequence[Device]:
         findings = self._selection.findings()
-        if not findings:
+        complete = not self.reader.notes()
+        if not findings and complete:
             nearest = self._selection.nearest_miss()
             notes.append(self._source._rules.explain_miss(nearest))
         notes += self.overview.value.notes
-        return self._numa_for_all_or_none(await self._source._combine(findings, notes))
+        return self._numa_for_all_or_none(await self._source._combine_matches(findings, notes, complete=complete))
 
     def close(self) -> None:
         self._selection.close()

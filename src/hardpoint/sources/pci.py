@@ -97,7 +97,7 @@ class Pci(KernelSource[_Finding]):
         common = dict(zip(_KEYS, (vendor, device, class_, driver, address, parent), strict=True))
         rules = Rules.of("PCI", [{**common, **choice} for choice in any_of] or [common], _KEYS)
         super().__init__(host_root, Kind("pci", _is_function, sort_key=str), rules)
-        self._groups = DeviceCache(_whole_group)
+        self._device_cache = DeviceCache(_whole_group)
         self._subsystems = [subsystem_name(name) for name in as_texts(subsystem)]
 
     async def on_allocate(self, request: Request) -> Edits:
@@ -107,23 +107,25 @@ class Pci(KernelSource[_Finding]):
         name = request.resource.upper().replace("/", "_").replace(".", "_")
         return Edits(env={f"PCI_RESOURCE_{name}": addresses, f"PCIDEVICE_{name}": addresses})
 
-    def _describe(self, device: SysDevice, facts: Facts) -> _Finding:
+    def _describe_match(self, device: SysDevice, facts: Facts) -> _Finding:
         if is_vfio(device):
             return _Finding(_vfio_function(device), device.link("iommu_group"))
         files = driver_files(device, self._subsystems)
         reason = f"it has no {' or '.join(self._subsystems)} node" if self._subsystems and not files else ""
         return _Finding(device_of(device.name, device, files, reason), None)
 
-    async def _combine(self, findings: list[_Finding], notes: list[str]) -> list[Device]:
+    async def _combine_matches(self, findings: list[_Finding], notes: list[str], *, complete: bool) -> list[Device]:
         """VFIO hands out whole IOMMU groups, so the functions of one group are one device."""
-        self._groups.begin_scan()
+        self._device_cache.begin_scan()
         groups = list(filter(None, map(attrgetter("vfio_group"), findings)))
         if len(set(groups)) == len(groups):
             return list(map(attrgetter("device"), findings))
         by_group: dict[str, list[Device]] = {}
         for device, group in findings:
             by_group.setdefault(group or device.id, []).append(device)
-        return [self._groups.get(key, *members) if members[1:] else members[0] for key, members in by_group.items()]
+        return [
+            self._device_cache.get(key, *members) if members[1:] else members[0] for key, members in by_group.items()
+        ]
 
 
 def _whole_group(first: Device, *others: Device) -> Device:

@@ -117,4 +117,4 @@ def _distance(missed: list[Term], facts: Facts) -> tuple[int, int, int]:
 
 
 def _model(device: SysDevice) -> list[str | None]:
-    return [device.usb.attribute("product")] if device.usb else []
+    return [device.usb.attribute("product", may_refuse=True)] if device.usb else []

@@ -52,7 +52,7 @@ class Sgx(WholeSource):
     async def on_allocate(self, request: Request) -> Edits | None:
         return Edits(env={"SGX_VISIBLE_DEVICES": ",".join(request.ids)}) if self._kind == "epc" else None
 
-    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read_host(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         count, nodes = self._offer(walk, notes)
         reason = notes[0] if notes else ""
         self._listed = count or self._listed  # What was offered once stays, as Unhealthy.

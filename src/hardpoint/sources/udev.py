@@ -63,24 +63,25 @@ class Udev(KernelSource[_Finding]):
             terms.append(Term(key, _patterns(key, texts), read, fact=f"attribute {key}"))
         super().__init__(host_root, Kind(subsystem_name(subsystem), _has_device_file), Rules(subsystem, [terms]))
         self._identities = UsbIdentities(os.fspath(state_file) if state_file else None)
-        self._linked = DeviceCache(_under_stable_id)
+        self._device_cache = DeviceCache(_under_stable_id)
 
-    def _describe(self, device: SysDevice, facts: Facts) -> _Finding:
+    def _describe_match(self, device: SysDevice, facts: Facts) -> _Finding:
         matched_on = {term.key: term.value_in(facts) for term in self._rules.terms if term.key != "name"}
         positional = device_of(_positional_id(device), device, {device.device_file or "": None}, **matched_on)
         if usb := device.usb:
             return _Finding(positional, Stick.of(usb), _role(device, usb))
         return _Finding(positional, None, _stable_id_off_usb(device))
 
-    async def _combine(self, findings: list[_Finding], notes: list[str]) -> list[Device]:
-        stick_ids = await self._identities.assign([finding.stick for finding in findings if finding.stick], notes)
-        self._linked.begin_scan()
+    async def _combine_matches(self, findings: list[_Finding], notes: list[str], *, complete: bool) -> list[Device]:
+        sticks = [finding.stick for finding in findings if finding.stick]
+        stick_ids = await self._identities.assign(sticks, notes, complete=complete)
+        self._device_cache.begin_scan()
         devices: dict[str, Device] = {}
         for device, stick, id in findings:
             if stick:
                 id = plain_name(f"{stick_ids[stick]}-{id}" if id else stick_ids[stick])
             if id and id not in devices:
-                devices[id] = self._linked.get(id, device, id)
+                devices[id] = self._device_cache.get(id, device, id)
             else:
                 devices[device.id] = device
         return list(devices.values())

@@ -82,9 +82,9 @@ class Usb(KernelSource[_Finding]):
         selects_port = any(term.key == "port" for term in rules.terms)
         self._by_port = identity == "port" or (identity is None and selects_port)
         self._identities = UsbIdentities(os.fspath(state_file) if state_file else None)
-        self._renamed = DeviceCache(lambda device, id: replace(device, id=id))
+        self._device_cache = DeviceCache(lambda device, id: replace(device, id=id))
 
-    def _describe(self, device: SysDevice, facts: Facts) -> _Finding:
+    def _describe_match(self, device: SysDevice, facts: Facts) -> _Finding:
         files: dict[str, str | None] = {}
         if (not self._subsystems or "usb" in self._subsystems) and (path := bus_file(device)):
             files[path] = "bus"
@@ -99,9 +99,9 @@ class Usb(KernelSource[_Finding]):
         has = f"only of {', '.join(others)}" if others else "and no other; is its driver loaded?"
         return f"it has no node of the subsystem {' or '.join(self._subsystems or ['usb'])}, {has}"
 
-    async def _combine(self, findings: list[_Finding], notes: list[str]) -> list[Device]:
+    async def _combine_matches(self, findings: list[_Finding], notes: list[str], *, complete: bool) -> list[Device]:
         if self._by_port:
             return [finding.device for finding in findings]
-        ids = await self._identities.assign([finding.stick for finding in findings], notes)
-        self._renamed.begin_scan()
-        return [self._renamed.get(ids[stick], device, ids[stick]) for stick, device in findings]
+        ids = await self._identities.assign([finding.stick for finding in findings], notes, complete=complete)
+        self._device_cache.begin_scan()
+        return [self._device_cache.get(ids[stick], device, ids[stick]) for stick, device in findings]

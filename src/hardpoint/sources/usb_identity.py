@@ -47,10 +47,12 @@ class UsbIdentities:
         """By serial number, the ports whose device goes by its port."""
         self._owners: dict[str, str] = {}
         """By serial number, the port whose device goes by it."""
+        self._has_seen_all = False
         self._saved: object = None
         """None until the file has been read."""
 
-    async def assign(self, sticks: Iterable[Stick], notes: list[str]) -> dict[Stick, str]:
+    async def assign(self, sticks: Iterable[Stick], notes: list[str], *, complete: bool) -> dict[Stick, str]:
+        """If `sticks` is not `complete`, others are plugged in that have not answered yet."""
         if self._saved is None:
             if self._file:
                 self._twins, self._owners = await self._lane.run(_load, self._file)
@@ -60,9 +62,10 @@ class UsbIdentities:
         for stick in ids:
             if stick.serial:
                 by_serial.setdefault(stick.serial, {})[stick.port] = stick
-        self._owners = {
-            serial: port for serial, port in self._owners.items() if serial in by_serial or serial in self._twins
-        }
+        # A twin that answers late at the start did not come later, so until all have answered nobody was first.
+        remembered = self._twins.keys() | (by_serial.keys() if self._has_seen_all else ())
+        self._owners = {serial: port for serial, port in self._owners.items() if serial in remembered}
+        self._has_seen_all |= complete
         for serial, by_port in by_serial.items():
             if owner := self._owner(serial, set(by_port)):
                 ids[by_port[owner]] = by_port[owner].id_by_serial

@@ -55,7 +55,7 @@ class Survey:
     """One look at a machine's USB and PCI devices, its built-in hardware and its kernel's shareable devices."""
 
     def __init__(self, host_root: str) -> None:
-        self._walk = Walk(host_root)
+        self._walk = Walk(host_root, forgiving=True)
         self._sysfs = Sysfs(self._walk)
         self._pci_names, self._usb_names = Database(self._walk, "pci.ids"), Database(self._walk, "usb.ids")
         self._sticks = [stick for stick in usb_devices(self._sysfs) if stick.attribute("bDeviceClass") != _USB_HUB]

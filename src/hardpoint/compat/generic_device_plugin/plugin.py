@@ -31,7 +31,7 @@ class GenericDevices(WholeSource):
         self._polls = bool(self._usb_selectors) or any(pattern.startswith(("/sys/", "/proc/")) for pattern in patterns)
         self._last: tuple[list[DeviceSet], list[Device]] = [], []
 
-    def _read(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
+    def _read_host(self, walk: Walk, notes: list[str]) -> Sequence[Device]:
         if self._polls and walk.trail:
             walk.trail.poll(_POLL_INTERVAL)
         sets = []
