@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -186,3 +187,12 @@ def test_a_device_file_that_a_link_leads_to_is_not_offered_through_both_apis(sdk
     (dev / "link").symlink_to("card1")
     classic.changed()
     eventually(lambda: list(cluster.devices(1)) == ["a"])
+
+
+def test_a_daemon_that_is_still_importing_its_api_client_is_not_ready(serve, folder):
+    (folder / "slow").mkdir()
+    (folder / "slow/lightkube.py").write_text("import threading; threading.Event().wait()")
+    env = {"PYTHONPATH": f"{folder}/slow:{os.environ['PYTHONPATH']}"}
+    daemon = serve(f"resources: {{{NAME}: {{fake: 1, api: dra}}}}", "--listen", "127.0.0.1:0", env=env)
+    assert daemon.get("/readyz") == (503, "the daemon is starting\n")
+    assert daemon.stop() == 0

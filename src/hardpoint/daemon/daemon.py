@@ -158,6 +158,8 @@ class Daemon:
             await self._access.client.aclose()
 
     def _readiness(self) -> http.Reply:
+        if self.state.is_starting:
+            return http.Reply(503, "the daemon is starting\n")
         lines = [printable(f"{name}: {problem}") + "\n" for name, problem in self.problems().items()]
         return http.Reply(503, "".join(lines)) if lines else http.Reply(200, "ok\n")
 

@@ -30,12 +30,15 @@ class Program(Struct, frozen=True):
         run_until_signalled(self.serve(with_status=True), self.stop_signals)
 
     async def serve(self, *, with_status: bool = False) -> None:
-        async with Daemon(self.settings) as daemon, TaskGroup() as tasks:
+        daemon = Daemon(self.settings)
+        daemon.state.is_starting = True
+        async with daemon, TaskGroup() as tasks:
             if with_status and self.settings.places.run_dir:
                 tasks.start(supervise(partial(serve_status, daemon.state, self.settings.places.run_dir)))
             if self.on_hangup:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.on_hangup, daemon)
             await daemon.add(self.resources)
+            daemon.state.is_starting = False
             if self.job:
                 await self.job(daemon)
             await forever()

@@ -37,3 +37,5 @@ class ConfigState(Struct):
 class State(Struct):
     served: dict[str, Served] = field(default_factory=dict)
     config: ConfigState | None = None
+    is_starting: bool = False
+    """A program's first resources are not yet among those served, so an empty `served` does not mean ready."""
