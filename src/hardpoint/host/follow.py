@@ -15,7 +15,6 @@ from hardpoint.tasks import forever
 
 _QUIET, _QUIET_WHILE_OPEN = 0.005, 0.2
 _MOST_DELAYS = 20
-_MOST_COMPARED_BYTES = 1 << 20  # No followed file may be larger.
 
 
 async def follow_file(path: str, changed: Callable[[], None]) -> None:
@@ -59,12 +58,9 @@ def _stamp(path: str, walk: Walk) -> object:
     try:
         with open(os.open(found.path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
             status = os.fstat(file.fileno())  # Unlike stat, opening makes NFS ask its server.
-            # A server's times can be whole seconds, so two edits of one size can look alike.
-            is_polled = walk.trail is not None and walk.trail.poll_interval is not None
-            content = hash(file.read(_MOST_COMPARED_BYTES)) if is_polled else None
     except (FileNotFoundError, PermissionError):
         return None
-    return found.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, content
+    return found.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 async def until_gone(path: str) -> None:

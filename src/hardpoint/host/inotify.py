@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import struct
 from collections.abc import Iterator
@@ -56,4 +57,18 @@ def misses_changes(path: str) -> bool:
     status = (ctypes.c_uint32 * 64)()
     if _libc.statfs(os.fsencode(path), status) < 0:
         return False
-    return not _REMOTE_FILE_SYSTEMS.isdisjoint(status[:2])  # The type comes first, in a field of 32 or 64 bits.
+    if not _REMOTE_FILE_SYSTEMS.isdisjoint(status[:2]):  # The type comes first, in a field of 32 or 64 bits.
+        return True
+    try:
+        device = os.stat(path).st_dev
+        return os.major(device) == 0 and _is_mounted_over_9p(device, tuple(status[:2]))
+    except OSError:
+        return False
+
+
+@functools.lru_cache(maxsize=64)
+def _is_mounted_over_9p(device: int, _reported_type: object) -> bool:
+    """9p reports its server's type as its own. That type is in the cache's key, since numbers are used again."""
+    number = f"{os.major(device)}:{os.minor(device)}".encode()
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        return any(line.split(b" ")[2] == number and b" - 9p " in line for line in mounts)
