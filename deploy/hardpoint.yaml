@@ -51,6 +51,8 @@ spec:
           args:
             - serve
             - --config=/etc/hardpoint/config.yaml
+            - --keep-last-config
+            - "--state-dir=/var/lib/kubelet/plugins/hardpoint/kube-system_hardpoint"
             - --listen=:8080
             - --log-level=info
             - --log-format=text
@@ -89,6 +91,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
             - {name: run, mountPath: /run/hardpoint}
+            - {name: claims, mountPath: "/var/lib/kubelet/plugins/hardpoint"}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true}
             - {name: config, mountPath: /etc/hardpoint, readOnly: true}
@@ -96,6 +99,7 @@ spec:
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate}}
         - {name: run, hostPath: {path: /run/hardpoint, type: DirectoryOrCreate}}
+        - {name: claims, hostPath: {path: "/var/lib/kubelet/plugins/hardpoint", type: DirectoryOrCreate}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: config, configMap: {name: hardpoint}}

@@ -65,6 +65,17 @@ def test_from_an_empty_install_through_an_edit_to_an_upgrade(node, chart):
     assert chart.pods()[0]["status"]["containerStatuses"][0]["restartCount"] == 0  # The limit never killed it.
 
 
+def test_a_pod_that_starts_on_a_misspelt_config_serves_the_last_good_one(node, chart):
+    chart.install(config={"resources": {ZERO: {"paths": "/dev/zero", "slots": 2}}})
+    first = chart.ready()
+    chart.install(config={"resources": {ZERO: {"paths": "/dev/zero", "slot": 3}}}, podAnnotations={"release": "second"})
+    chart.ready(other_than=first)
+    report = json.loads(chart.exec("hardpoint", "status", "--json"))
+    assert "slot" in report["daemons"][0]["config"]["error"]
+    assert [(resource["name"], resource["capacity"]) for resource in report["resources"]] == [(ZERO, 2)]
+    assert node.output({ZERO: 1}, "echo admitted") == "admitted"
+
+
 def test_a_drop_in_runs_from_the_chart(node, chart):
     spec = {"name": "zero", "groups": [{"paths": [{"path": "/dev/zero", "mountPath": "/dev/thing"}]}]}
     chart.install(

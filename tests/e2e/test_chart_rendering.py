@@ -31,6 +31,7 @@ def test_least_privilege_by_default():
     assert [mount["name"] for mount in container["volumeMounts"] if not mount.get("readOnly")] == [
         "device-plugins",
         "run",
+        "claims",
     ]
 
 

@@ -1,4 +1,5 @@
 {{- $needs := include "hardpoint.needs" . | fromJson }}
+{{- $state := printf "%s/plugins/hardpoint" .Values.kubeletRoot | clean }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -41,6 +42,9 @@ spec:
             {{- else }}
             - serve
             - --config=/etc/hardpoint/config.yaml
+            - --keep-last-config
+            {{- /* Every release has its config at the same path, so each needs a folder of its own. */}}
+            - {{ printf "--state-dir=%s/%s_%s" $state .Release.Namespace .Release.Name | quote }}
             {{- end }}
             - --listen=:{{ .Values.port }}
             - --log-level={{ .Values.logLevel | replace "warning" "warn" }}
@@ -89,6 +93,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" .Values.kubeletRoot | clean | quote }}, readOnly: true}
             - {name: run, mountPath: /run/hardpoint}
+            - {name: claims, mountPath: {{ quote $state }}}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true}
             {{- if not .Values.compat.name }}
@@ -102,7 +107,6 @@ spec:
             {{- end }}
             {{- if $needs.drivers }}
             - {name: registry, mountPath: {{ printf "%s/plugins_registry" .Values.kubeletRoot | clean | quote }}}
-            - {name: claims, mountPath: {{ printf "%s/plugins/hardpoint" .Values.kubeletRoot | clean | quote }}}
             {{- end }}
             {{- if $needs.tmp }}
             - {name: tmp, mountPath: /tmp}
@@ -117,6 +121,7 @@ spec:
         - {name: device-plugins, hostPath: {path: {{ .Values.pluginDir | quote }}, type: Directory}}
         - {name: pod-resources, hostPath: {path: {{ printf "%s/pod-resources" .Values.kubeletRoot | clean | quote }}, type: DirectoryOrCreate}}
         - {name: run, hostPath: {path: /run/hardpoint, type: DirectoryOrCreate}}
+        - {name: claims, hostPath: {path: {{ quote $state }}, type: DirectoryOrCreate}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         {{- if not .Values.compat.name }}
@@ -130,7 +135,6 @@ spec:
         {{- end }}
         {{- if $needs.drivers }}
         - {name: registry, hostPath: {path: {{ printf "%s/plugins_registry" .Values.kubeletRoot | clean | quote }}, type: Directory}}
-        - {name: claims, hostPath: {path: {{ printf "%s/plugins/hardpoint" .Values.kubeletRoot | clean | quote }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- if $needs.tmp }}
         - {name: tmp, hostPath: {path: /tmp, type: Directory}}

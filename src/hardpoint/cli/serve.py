@@ -1,10 +1,12 @@
 """`hardpoint serve`: load a config, and run the daemon on it until a signal.
 
-A config that does not load is status 2.
+A config that does not load is status 2, unless `--keep-last-config` finds an earlier one to serve.
 """
 
 import argparse
+import os
 
+from hardpoint.config.last_good import LastGoodConfig
 from hardpoint.config.reload import LiveConfig
 from hardpoint.daemon.flags import add_serving, start_logging
 from hardpoint.daemon.program import Program
@@ -15,13 +17,19 @@ from hardpoint.version import __version__
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-c", "--config", metavar="FILE", required=True, help="YAML or JSON; edits apply at once")
+    about = "keep each config that works, and start on the last one if FILE is broken"
+    parser.add_argument("--keep-last-config", action="store_true", help=about)
+    about = "for what must outlast a reboot (default: plugins/hardpoint under the kubelet's root)"
+    parser.add_argument("--state-dir", metavar="DIR", help=about)
     add_serving(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     start_logging(options)
     settings = Settings.from_flags(options)
-    config = LiveConfig(options.config, settings.places)
+    state_dir = os.path.abspath(options.state_dir or f"{settings.kubelet_root}/plugins/hardpoint")
+    last_good = LastGoodConfig(state_dir, os.path.abspath(options.config)) if options.keep_last_config else None
+    config = LiveConfig(options.config, settings.places, last_good)
     log.info("hardpoint %s serves %s", __version__, options.config)
-    Program(settings, config.resources, job=config.follow, on_hangup=config.force).run()
+    Program(settings, start=config.start, job=config.follow, on_hangup=config.force).run()
     return 0

@@ -20,11 +20,13 @@ Job = Callable[[Daemon], Coroutine[Any, Any, None]]
 
 class Program(Struct, frozen=True):
     settings: Settings
-    resources: Sequence[Resource]
+    resources: Sequence[Resource] = ()
     job: Job | None = None
     """Runs beside the resources. If it fails, the program does."""
     stop_signals: Sequence[signal.Signals] = STOP_SIGNALS
     on_hangup: Callable[[Daemon], None] | None = None
+    start: Job | None = None
+    """Adds the first resources, for a program that has more to try than one list."""
 
     def run(self) -> None:
         run_until_signalled(self.serve(with_status=True), self.stop_signals)
@@ -37,7 +39,7 @@ class Program(Struct, frozen=True):
                 tasks.start(supervise(partial(serve_status, daemon.state, self.settings.places.run_dir)))
             if self.on_hangup:
                 asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.on_hangup, daemon)
-            await daemon.add(self.resources)
+            await (self.start(daemon) if self.start else daemon.add(self.resources))
             daemon.state.is_starting = False
             if self.job:
                 await self.job(daemon)

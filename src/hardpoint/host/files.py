@@ -29,13 +29,13 @@ def write_atomically(path: str, data: bytes | Iterable[bytes], *, mode: int = 0o
             os.close(descriptor)
 
 
-def ensure_content(path: str, data: bytes, *, durable: bool = False) -> None:
+def ensure_content(path: str, data: bytes, *, mode: int = 0o644, durable: bool = False) -> None:
     """Write the file, and its folders, unless it has this content already."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         if file.read(len(data) + 1) == data:
             return
     os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
-    write_atomically(path, data, durable=durable)
+    write_atomically(path, data, mode=mode, durable=durable)
 
 
 def remove(path: str) -> None:
