@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import fcntl
 import json
 import os
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hardpoint as hp
+from tests.kit import full_disk
 from tests.kit.sdk import Shelf
 from tests.kit.waiting import eventually
 
@@ -225,3 +227,19 @@ def test_a_slow_hook_of_one_claim_holds_up_no_other_claim_and_no_replug(sdk, clu
         finally:
             finish.set()
         assert first.result()[0].error == ""
+
+
+def test_on_a_full_disk_each_outdated_spec_is_removed_and_comes_back_with_room(sdk, cluster, folder, monkeypatch):
+    def host_paths():
+        with contextlib.suppress(FileNotFoundError):  # A spec can go between the listing and the read.
+            return sorted(given["deviceNodes"][0]["hostPath"] for given in edits(folder).values())
+
+    full_disk.install(monkeypatch.setattr)
+    plugin = sdk.add(NAME, Shelf(device("a"), device("b"), device("c")), api="dra")
+    for id in "abc":
+        cluster.claim(id, id)
+    cluster.driver().prepare("a", "b", "c")
+    with full_disk.filled(folder / "cdi"):
+        plugin.put(device("a", "/dev/b"), device("b", "/dev/new"), device("c"))
+        eventually(lambda: host_paths() == ["/dev/c"])
+    eventually(lambda: host_paths() == ["/dev/b", "/dev/c", "/dev/new"])

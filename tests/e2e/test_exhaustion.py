@@ -1,11 +1,15 @@
 """Faults that take namespaces or mounts to stage."""
 
+import os
 import subprocess
 
 import pytest
 
+import hardpoint as hp
 from tests.kit.command import HARDPOINT
-from tests.kit.grpcio_kubelet import GrpcioKubelet, healthy
+from tests.kit.grpcio_kubelet import GrpcioKubelet, healthy, nodes
+from tests.kit.sdk import Shelf
+from tests.kit.waiting import eventually
 
 NAME = "lab.example/thing"
 
@@ -45,3 +49,21 @@ def test_a_full_or_read_only_folder_is_named_and_outlasted(serve, plugin_dir, fo
     finally:
         kubelet.stop()
         subprocess.run(["umount", "--lazy", plugin_dir], check=True)
+
+
+def test_on_a_really_full_disk_a_link_takes_the_room_of_its_old_self(peer, sdk, folder):
+    def stick(path):
+        return hp.Device("a", edits=hp.Edits(nodes=[hp.DeviceNode(path, container_path="/dev/stick", link="tty")]))
+
+    run = folder / "run"
+    run.mkdir(exist_ok=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "nr_inodes=20", "none", run], check=True)
+    try:
+        plugin = sdk.add(NAME, Shelf(stick("/dev/null")))
+        ((link, _, _),) = nodes(peer.plugin(NAME).allocate("a"))
+        while os.statvfs(run).f_ffree:
+            (run / f"filler-{os.statvfs(run).f_ffree}").touch()
+        plugin.put(stick("/dev/zero"))
+        eventually(lambda: os.path.realpath(link) == "/dev/zero")
+    finally:
+        subprocess.run(["umount", "--lazy", run], check=True)

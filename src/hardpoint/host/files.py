@@ -1,8 +1,11 @@
 """Writing our own files, so that no reader ever sees half of one. All of it blocks: call it on a thread."""
 
 import contextlib
+import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+_SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 
 
 def write_atomically(path: str, data: bytes | Iterable[bytes], *, mode: int = 0o644, durable: bool = False) -> None:
@@ -36,6 +39,32 @@ def ensure_content(path: str, data: bytes, *, mode: int = 0o644, durable: bool =
             return
     os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
     write_atomically(path, data, mode=mode, durable=durable)
+
+
+def write_or_remove(path: str, write: Callable[[], None]) -> None:
+    """For a file that does harm once it is outdated. If this raises, the file is gone, unless it cannot be removed.
+
+    Removing it can free just the room that the new one needs, so `write` gets a second try.
+    """
+    try:
+        write()
+    except Exception:
+        if not _removed(path):
+            raise
+        write()
+
+
+def _removed(path: str) -> bool:
+    try:
+        os.unlink(path)
+    except OSError:
+        return False
+    return True
+
+
+def is_shortage(error: OSError) -> bool:
+    """Whether the error tends to pass by itself, as a full disk does and a lack of permission does not."""
+    return error.errno in _SHORTAGES
 
 
 def remove(path: str) -> None:

@@ -1,6 +1,7 @@
 """One CDI spec for a resource. It stays at exit, so that containers restart while the daemon is down.
 
 A device that is gone leaves the spec. Its containers then fail to start, instead of getting another device.
+For the same reason, a spec that cannot be brought up to date is removed.
 """
 
 import os
@@ -29,6 +30,8 @@ class CdiSpec:
         self.path = path
         self.note: str | None = None
         """Set while the file could not be written."""
+        self.met_shortage = False
+        """Whether that failure may pass by itself."""
         self._kind = cdi.kind_of(resource)
         self._root = host_root
         self._devices = NO_DEVICES
@@ -37,19 +40,15 @@ class CdiSpec:
         self._written: object = None
 
     def write(self, devices: DeviceList) -> None:
-        self._devices, self._real_paths = devices, {}
+        self._devices = devices
         try:
-            entries = self._entries()
-            if first := next(entries, None):
-                os.makedirs(os.path.dirname(self.path), 0o755, exist_ok=True)
-                files.write_atomically(self.path, cdi.spec(self._kind, chain([first], entries)))
-            else:
-                files.remove(self.path)
+            files.write_or_remove(self.path, self._write_file)
         except (OSError, HostError) as error:
             cause = getattr(error, "strerror", error)
             self.note = f"cannot write the CDI spec {self.path}: {cause}; answering without CDI"
+            self.met_shortage = isinstance(error, HostError) or files.is_shortage(error)
         else:
-            self.note, self._written = None, files.identity(self.path)
+            self.note, self.met_shortage, self._written = None, False, files.identity(self.path)
 
     def refresh(self) -> None:
         """Write the file again if it is not the one we wrote, or if a device's link leads elsewhere now."""
@@ -76,6 +75,15 @@ class CdiSpec:
             mounts=tuple(mount for mount in edits.mounts if mount not in named),
             cdi_devices=(*(f"{self._kind}={cdi.device_name(id)}" for id in whole), *edits.cdi_devices),
         )
+
+    def _write_file(self) -> None:
+        self._real_paths = {}
+        entries = self._entries()
+        if first := next(entries, None):
+            os.makedirs(os.path.dirname(self.path), 0o755, exist_ok=True)
+            files.write_atomically(self.path, cdi.spec(self._kind, chain([first], entries)))
+        else:
+            files.remove(self.path)
 
     def _entries(self) -> Iterator[tuple[str, dict[str, Any]]]:
         resolve = resolver(self._root)

@@ -2,6 +2,7 @@
 
 They are written off the event loop, one job at a time, and before the list that they belong to is offered. A change
 costs the links of the devices that changed. If the files are deleted or altered behind our back, they are made again.
+Those that were removed for lack of room are made again once there is some.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from hardpoint.ledger.cdi_specs import CdiSpec
 
 REPAIR_DELAY = 0.2  # Files that came back at once would make an `rm -r` fail.
+_SHORTAGE_RETRY = 2.0
 
 
 class HostPlaces(Struct, frozen=True):
@@ -105,13 +107,20 @@ class HostFiles:
             self._guard.start(self._links_are_intact, self._on_links_checked)
 
     def _take_notes(self) -> None:
-        notes = [part.note for part in (self._links, self._spec) if part and part.note]
+        parts = [part for part in (self._links, self._spec) if part]
+        notes = [part.note for part in parts if part.note]
         self._needs_repair |= bool(notes)
         self._notes.set(notes)
+        if any(part.met_shortage for part in parts):
+            self._repair_after(_SHORTAGE_RETRY)
 
     def _on_links_checked(self, intact: bool) -> None:
-        if not intact and self._repair_timer is None:
-            self._repair_timer = asyncio.get_running_loop().call_later(REPAIR_DELAY, self._ask_for_repair)
+        if not intact:
+            self._repair_after(REPAIR_DELAY)
+
+    def _repair_after(self, seconds: float) -> None:
+        if self._repair_timer is None:
+            self._repair_timer = asyncio.get_running_loop().call_later(seconds, self._ask_for_repair)
 
     def _ask_for_repair(self) -> None:
         self._repair_timer, self._needs_repair = None, True

@@ -1,7 +1,8 @@
 """Host paths that follow a device when the kernel renumbers its files.
 
 The kubelet replays its first answer at each restart of a container, and the runtime resolves a link in it anew.
-Links stay at exit, so that containers restart while the daemon is down. A device that is gone has none.
+Links stay at exit, so that containers restart while the daemon is down. A device that is gone has none,
+and a link that cannot be made right is removed: its old target may be another device by now.
 """
 
 import contextlib
@@ -31,9 +32,11 @@ class Links:
         """Where each link should lead."""
         self.note: str | None = None
         """Set when a write has failed, until `replace_all` succeeds."""
+        self.met_shortage = False
+        """Whether one of those failures may pass by itself."""
 
     def replace_all(self, present: Iterable[Device]) -> None:
-        self.note = None
+        self.note, self.met_shortage = None, False
         self.targets = {path: target for device in present for path, target in self._links_of(device).items()}
         for folder, _, names in os.walk(self.folder, topdown=False):
             for name in names:
@@ -83,8 +86,9 @@ class Links:
         except OSError as error:
             self.note = (
                 f"cannot keep links in {self.folder}: {error.strerror}; "
-                "after a replug, a restarted container may get another device"
+                "after a replug, a restarted container may fail to start or get another device"
             )
+            self.met_shortage |= files.is_shortage(error)
             return False
         return True
 
@@ -97,8 +101,11 @@ def _target_of(path: str) -> str | None:
 
 
 def _ensure(path: str, target: str) -> None:
-    if _target_of(path) == target:
-        return
+    if _target_of(path) != target:
+        files.write_or_remove(path, lambda: _link(path, target))
+
+
+def _link(path: str, target: str) -> None:
     folder = os.path.dirname(path)
     os.makedirs(folder, 0o755, exist_ok=True)
     temporary = f"{folder}/.{os.urandom(8).hex()}"

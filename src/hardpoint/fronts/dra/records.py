@@ -13,7 +13,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from hardpoint.host import files, lock
-from hardpoint.host.walk import Walk
+from hardpoint.host.walk import HostError, Walk
 from hardpoint.ledger.cdi_specs import resolver
 from hardpoint.ledger.host_files import HostPlaces
 from hardpoint.log import Notes
@@ -109,9 +109,17 @@ class ClaimStore:
         await self._locked(remove)
 
     async def write_all_specs(self) -> None:
+        """Raises the first failure, once every spec is either current or removed."""
+
         def write() -> None:
+            failures = []
             for uid, record in self._read_all().items():
-                self._write_spec(uid, record)
+                try:
+                    self._write_spec(uid, record)
+                except (OSError, HostError) as error:
+                    failures.append(error)
+            if failures:
+                raise failures[0]
 
         await self._locked(write)
 
@@ -166,6 +174,10 @@ class ClaimStore:
         files.ensure_content(self._path(uid), msgspec.json.encode(record), durable=True)
 
     def _write_spec(self, uid: str, record: ClaimRecord) -> None:
+        """An outdated spec could give its containers another device, so it does not outlast a failure."""
+        files.write_or_remove(self._spec_path(uid), lambda: self._ensure_spec(uid, record))
+
+    def _ensure_spec(self, uid: str, record: ClaimRecord) -> None:
         on_host = resolver(self._places.root)
 
         def resolve(path: str) -> str:
