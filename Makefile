@@ -13,7 +13,7 @@ bytecode: $(READY)
 	$(BIN)/python -m compileall -q src
 
 test: bytecode
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

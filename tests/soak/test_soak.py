@@ -1,10 +1,11 @@
-"""`make soak`. The second test needs what `make e2e` does."""
+"""`make soak`. The second test needs root, and the third what `make e2e` does."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.kit.holding_model import HoldingModel, host_on_tmpfs
 from tests.kit.model import HOOKED, Model
 from tests.kit.realnode import PODS, RealNode, container, pod
 from tests.kit.waiting import eventually
@@ -29,6 +30,17 @@ def test_10_000_steps_and_200_000_allocations_stay_flat(peer, serve, folder):
     print(f"{dict(model.counts)}\n{before}\nRSS: {memory:.1f} MiB, then {model.rss_mib():.1f} MiB")
     assert model.usage() == before
     assert model.rss_mib() < memory + 2
+
+
+def test_10_000_steps_give_no_stick_two_holders(kubelet, serve, folder):
+    with host_on_tmpfs(folder / "host") as host:
+        model = HoldingModel(kubelet, serve, folder, host)
+        for _ in range(10):
+            for _ in range(1000):
+                model.step()
+            model.release_all()
+    print(dict(model.counts))
+    assert model.counts["admitted"] > 500
 
 
 def test_30_restarts_of_a_real_kubelet_under_pod_churn(monkeypatch):

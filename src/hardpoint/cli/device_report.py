@@ -1,16 +1,15 @@
 """A resource's devices, as data and as a table."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from hardpoint.cli import output
+from hardpoint.inventory.inventory import Inventory
 from hardpoint.log import some
-from hardpoint.sdk.device import Device
 
 MOST_ROWS = 20
 
 
-def describe(devices: Iterable[Device]) -> list[dict[str, Any]]:
+def describe(inventory: Inventory) -> list[dict[str, Any]]:
     return [
         {
             "id": device.id,
@@ -20,8 +19,9 @@ def describe(devices: Iterable[Device]) -> list[dict[str, Any]]:
             "numaNodes": list(device.numa_nodes),
             "paths": [node.host_path for node in device.edits.nodes],
             "attributes": dict(device.attributes),
+            "twins": [{"resource": resource, "id": id} for resource, id in inventory.account.twins_of(device.id)],
         }
-        for device in devices
+        for device in inventory.devices or ()
     ]
 
 
@@ -39,6 +39,7 @@ def _details(device: dict[str, Any]) -> str:
         some(device["paths"], 4),
         f"{device['slots']:,} slots" if device["slots"] > 1 else "",
         f"NUMA {','.join(map(str, device['numaNodes']))}" if device["numaNodes"] else "",
+        output.twins(device),
         "" if device["healthy"] else device["reason"],
     ]
     return "; ".join(filter(None, details))

@@ -7,8 +7,9 @@ text is the same without them.
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from hardpoint.log import printable
+from hardpoint.log import printable, some
 
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
@@ -50,3 +51,9 @@ def health(healthy: bool) -> Cell:
 def _pair(cell: Cell) -> tuple[str, str]:
     text, style = (cell, "") if isinstance(cell, str) else cell
     return printable(text), style
+
+
+def twins(device: dict[str, Any]) -> str:
+    """An older daemon's report has none."""
+    names = [f"{twin['id']} of {twin['resource']}" for twin in device.get("twins", ())]
+    return f"twin of {some(names, 3)}" if names else ""

@@ -27,8 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     start_logging(options)
     settings = Settings.from_flags(options)
-    state_dir = os.path.abspath(options.state_dir or f"{settings.kubelet_root}/plugins/hardpoint")
-    last_good = LastGoodConfig(state_dir, os.path.abspath(options.config)) if options.keep_last_config else None
+    last_good = (
+        LastGoodConfig(settings.state_dir, os.path.abspath(options.config)) if options.keep_last_config else None
+    )
     config = LiveConfig(options.config, settings.places, last_good)
     log.info("hardpoint %s serves %s", __version__, options.config)
     Program(settings, start=config.start, job=config.follow, on_hangup=config.force).run()

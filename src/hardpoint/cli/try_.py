@@ -19,6 +19,7 @@ from hardpoint.daemon.flags import add_host_root, add_json, start_logging
 from hardpoint.daemon.process import run_until_signalled
 from hardpoint.daemon.settings import Settings
 from hardpoint.host.sockets import short_temporary_folder
+from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.once import scan_once
 from hardpoint.inventory.resource import Resource
 from hardpoint.ledger.host_files import HostPlaces
@@ -89,7 +90,11 @@ async def _rehearse(
     await node.start()
     try:
         settings = Settings(
-            node.places.plugin_dir, node.places.kubelet_socket, None, replace(places, cdi_dir=f"{folder}/cdi")
+            node.places.plugin_dir,
+            node.places.kubelet_socket,
+            None,
+            replace(places, cdi_dir=f"{folder}/cdi"),
+            kubelet_root=folder,
         )
         async with Daemon(settings) as daemon:
             await daemon.add([resource for resource in resources if resource.api != "dra"])
@@ -99,22 +104,26 @@ async def _rehearse(
                 {
                     "name": name,
                     "problem": problems.get(name),
-                    "devices": device_report.describe(s.inventory.devices or ()),
+                    "devices": device_report.describe(s.inventory),
                 }
                 for name, s in daemon.served.items()
             ]
-            pods = pods or _one_pod_each([name for name in daemon.served if name not in problems])
+            names = [name for name in daemon.served if name not in problems]
+            pods = pods or _one_pod_each(_without_later_twins(names, served))
             admitted = [await pod_report.admit(node, pod) for pod in pods]
     finally:
         await node.stop()
-    for inventory in await scan_once([resource for resource in resources if resource.api == "dra"], places):
-        found = {"name": inventory.resource.name, "devices": device_report.describe(inventory.devices or ())}
-        served.append(found | slice_report.describe(inventory, node_name().lower()))
+    served += await scan_once([resource for resource in resources if resource.api == "dra"], places, _describe_dra)
     return {
         "ok": not any(resource["problem"] for resource in served) and all(pod["admitted"] for pod in admitted),
         "resources": served,
         "pods": admitted,
     }
+
+
+def _describe_dra(inventory: Inventory) -> dict[str, Any]:
+    found = {"name": inventory.resource.name, "devices": device_report.describe(inventory)}
+    return found | slice_report.describe(inventory, node_name().lower())
 
 
 async def _settle(daemon: Daemon, node: Node) -> None:
@@ -132,6 +141,16 @@ async def _settle(daemon: Daemon, node: Node) -> None:
             return
         await asyncio.sleep(0.005)
         last_progress = last_progress if failed else loop.time()
+
+
+def _without_later_twins(names: list[str], served: list[dict[str, Any]]) -> list[str]:
+    """A pod of ours must not be refused only because another pod of ours holds a twin."""
+    devices = {resource["name"]: resource["devices"] for resource in served}
+    kept: dict[str, None] = {}
+    for name in names:
+        if not any(twin["resource"] in kept for device in devices[name] for twin in device["twins"]):
+            kept[name] = None
+    return list(kept)
 
 
 def _one_pod_each(names: list[str]) -> list[PodSpec]:

@@ -77,6 +77,7 @@ def _resource(
         prefer=spec.prefer,
         cdi=spec.cdi and spec.api != "dra",  # DRA has a spec for each claim.
         api=spec.api,
+        exclusive=spec.exclusive,
     )
 
 

@@ -58,6 +58,7 @@ class ResourceSpec(Section, frozen=True):
     cdi: bool = False
     api: Api = "devicePlugin"
     hosts: scalars.Name | Annotated[list[scalars.Name], scalars.NOT_EMPTY] | None = None
+    exclusive: bool = True
 
     def __post_init__(self) -> None:
         given = [key for key in SOURCES if getattr(self, key) is not None]

@@ -1,7 +1,7 @@
 """The owner of every resource's tasks.
 
 Each resource has one supervised task, under which its inventory and its front run. Resources share only the plugin
-folder, the record of overlaps and the API client, so none waits for another: not to start, to reload or to stop.
+folder, the ledger and the API client, so none waits for another: not to start, to reload or to stop.
 """
 
 import asyncio
@@ -19,6 +19,8 @@ from hardpoint.fronts.deviceplugin.folder import PluginFolder
 from hardpoint.fronts.deviceplugin.front import DevicePluginFront
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
+from hardpoint.ledger.account import Account
+from hardpoint.ledger.ledger import KubeletPlaces, Ledger
 from hardpoint.ledger.overlaps import Offer, Overlaps
 from hardpoint.log import current_resource, log, printable
 from hardpoint.sdk.errors import UsageError
@@ -46,6 +48,9 @@ class Daemon:
         self._stack = contextlib.AsyncExitStack()
         self._folder = PluginFolder(settings.plugin_dir, settings.kubelet_socket)
         self._overlaps = Overlaps(settings.host_root)
+        self._ledger = Ledger(
+            settings.places, KubeletPlaces(settings.plugin_dir, settings.kubelet_root, settings.state_dir)
+        )
         self._access: ClusterAccess | None = None
         self._jobs: dict[str, Supervised] = {}
         """The newest for each name, also one that is still leaving."""
@@ -57,7 +62,7 @@ class Daemon:
                 await stack.enter_async_context(http.HttpServer(sock, self.routes))
                 host, port = sock.getsockname()[:2]
                 log.info("listening on %s:%d", f"[{host}]" if ":" in host else host, port)
-            for job in (self._folder.run, report_clock_jumps):
+            for job in (self._folder.run, self._ledger.run, report_clock_jumps):
                 stack.push_async_callback(Supervised(job).stop)
             stack.push_async_callback(self._stop_all)
             self._stack = stack.pop_all()
@@ -110,8 +115,9 @@ class Daemon:
     def _start(self, resource: Resource) -> None:
         context = contextvars.copy_context()
         context.run(current_resource.set, resource.name)
-        inventory = Inventory(resource, self.settings.places)
-        offer = self._overlaps.add(resource.name, is_dra=resource.api == "dra")
+        account = Account(self._ledger, resource.name, _driver_of(resource))
+        inventory = Inventory(resource, self.settings.places, account)
+        offer = self._overlaps.add(account, is_dra=resource.api == "dra")
         inventory.listeners.append(offer.take)
         inventory.found_no_change = offer.look_at_links_again
         served = self.served[resource.name] = Served(inventory, self._front(inventory, offer))
@@ -167,6 +173,14 @@ class Daemon:
         from hardpoint.daemon import metrics
 
         return metrics.scrape(metrics.Metrics(self.state))
+
+
+def _driver_of(resource: Resource) -> str | None:
+    if resource.api != "dra":
+        return None
+    from hardpoint.fronts.dra.names import driver_name
+
+    return driver_name(resource.name)
 
 
 def _open_cluster_access() -> "ClusterAccess":

@@ -26,6 +26,11 @@ class Settings(Struct, frozen=True):
     listen: str | None
     places: HostPlaces
     kubelet_root: str = KUBELET_ROOT
+    own_state_dir: str | None = None
+
+    @property
+    def state_dir(self) -> str:
+        return self.own_state_dir or f"{self.kubelet_root}/plugins/hardpoint"
 
     @property
     def host_root(self) -> str:
@@ -41,6 +46,7 @@ class Settings(Struct, frozen=True):
             kubelet_root=flags.kubelet_root,
             run_dir=flags.run_dir,
             cdi_dir=flags.cdi_dir,
+            state_dir=getattr(flags, "state_dir", None),  # Only `serve` has the flag.
         )
 
     @classmethod
@@ -54,6 +60,7 @@ class Settings(Struct, frozen=True):
         run_dir: StrPath | None = None,
         cdi_dir: StrPath | None = None,
         kubelet_root: StrPath | None = None,
+        state_dir: StrPath | None = None,
     ) -> "Settings":
         folder = _folder(plugin_dir, "HARDPOINT_PLUGIN_DIR", PLUGIN_DIR)
         if listen:
@@ -63,6 +70,7 @@ class Settings(Struct, frozen=True):
             kubelet_socket=os.path.abspath(kubelet_socket or os.path.join(folder, KUBELET_SOCKET)),
             listen=listen,
             kubelet_root=_folder(kubelet_root, "HARDPOINT_KUBELET_ROOT", KUBELET_ROOT),
+            own_state_dir=os.path.abspath(state_dir) if state_dir else None,
             places=HostPlaces(
                 root=_folder(host_root, "HARDPOINT_HOST_ROOT", "/"),
                 run_dir=_folder(run_dir, "HARDPOINT_RUN_DIR", RUN_DIR),

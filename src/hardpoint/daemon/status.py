@@ -17,6 +17,7 @@ import msgspec
 from hardpoint.daemon.state import Served, State
 from hardpoint.host import sockets
 from hardpoint.host.follow import until_gone
+from hardpoint.ledger.account import Account
 from hardpoint.ledger.host_files import REPAIR_DELAY
 from hardpoint.log import Notes
 from hardpoint.model.device_list import NO_DEVICES
@@ -112,15 +113,16 @@ def _resource(name: str, served: Served) -> dict[str, Any]:
         "registrations": inventory.counters.registrations,
         "notes": list(map(_encodable, inventory.notes)),
         "series": numbering and {"prefix": numbering.prefix, "length": numbering.length},
-        "devices": list(map(_device, devices.entries.values() if numbering else devices)),
+        "devices": [_device(one, inventory.account) for one in (devices.entries.values() if numbering else devices)],
     }
 
 
-def _device(device: Device) -> dict[str, Any]:
+def _device(device: Device, account: Account) -> dict[str, Any]:
     return {
         "id": device.id,
         "healthy": device.healthy,
         "reason": _encodable(device.reason),
         "slots": device.slots,
         "paths": [node.host_path for node in device.edits.nodes],
+        "twins": [{"resource": resource, "id": id} for resource, id in account.twins_of(device.id)],
     }

@@ -24,6 +24,7 @@ from hardpoint.inventory.log_lines import lines_for
 from hardpoint.inventory.resource import Counters, Resource
 from hardpoint.inventory.responder import Responder
 from hardpoint.inventory.runner import PluginRunner, PluginStoppedError
+from hardpoint.ledger.account import Account, Terms
 from hardpoint.ledger.host_files import HostFiles, HostPlaces
 from hardpoint.log import Notes, log, log_some, note_board
 from hardpoint.model.changes import Change
@@ -45,9 +46,10 @@ Listener = Callable[[DeviceList, Sequence[Change]], None]
 class Inventory:
     """One resource's devices. The daemon runs it, and a front reads `devices` and listens for changes."""
 
-    def __init__(self, resource: Resource, places: HostPlaces) -> None:
+    def __init__(self, resource: Resource, places: HostPlaces, account: Account) -> None:
         self.resource = resource
         self.places = places
+        self.account = account
         self.files = HostFiles(resource.name, places, damaged=self._publish_soon)
         self.counters = Counters()
         self.devices: DeviceList | None = None
@@ -65,6 +67,9 @@ class Inventory:
         self._signal = Signal()
         self._wanted = resource
         self._published_for = resource
+        self._for_requests = NO_DEVICES
+        """`devices` with nothing withheld. The account judges twins afresh for each request."""
+        self._has_followed_a_verdict = False
         self._scan_due = Debouncer()
         self._publication_due = False
         self._plugin_has_answered = False
@@ -109,7 +114,7 @@ class Inventory:
             raise DeviceError("the resource's new config is still starting")
         self._requests += 1
         try:
-            yield Responder(self.resource, self.devices or NO_DEVICES, self._runner_for_requests, self.files)
+            yield Responder(self.resource, self._for_requests, self._runner_for_requests, self.files, self.account)
         finally:
             self._requests -= 1
             self._signal.notify()
@@ -124,7 +129,7 @@ class Inventory:
 
     async def run(self) -> None:
         note_board.set(self._board)
-        with self.files.guarded():
+        with self.files.guarded(), self.account.opened(_terms_of(self.resource), self._publish_soon):
             while True:
                 await self._run_plugin()
 
@@ -255,9 +260,15 @@ class Inventory:
             await self._health.first_verdicts()
         resource, first = self.resource, self.devices is None
         before = self.devices if self.devices is not None else NO_DEVICES
-        devices, changes = self._build()
+        found, found_changes = self._build()
+        await self.account.take(found, found_changes, self._pipeline.published, _terms_of(resource))
+        verdict = self.account.verdict
+        named = verdict.named(found)
+        devices = verdict.offered(named)
+        changes = devices.diff(before) if devices is not found or self._has_followed_a_verdict else found_changes
         await self.files.update(devices, changes, cdi=resource.cdi)  # Before any answer can name them.
-        self._pipeline.mark_published(devices, changes)
+        self._pipeline.mark_published(found, found_changes)
+        self._for_requests, self._has_followed_a_verdict = named, devices is not found
         if first or changes or resource is not self._published_for:
             self.devices, self._published_for = devices, resource
             for listener in list(self.listeners):
@@ -267,7 +278,8 @@ class Inventory:
             self.found_no_change()
         placements = list(self._pipeline.numa_placements)
         nodes = await machine_nodes(self.places.root) if any(placements) else frozenset()
-        self._notes.set([*self._scan_notes, *self._pipeline.notes(), *pipeline.numa_notes(placements, nodes)])
+        notes = [*self._scan_notes, *self._pipeline.notes(), *verdict.notes, *pipeline.numa_notes(placements, nodes)]
+        self._notes.set(notes)
 
     def _build(self) -> tuple[DeviceList, list[Change]]:
         now = self._loop.time()
@@ -284,5 +296,9 @@ class Inventory:
             from hardpoint.inventory.health import FileChecks, HealthMonitor
 
             self._file_checks = self._file_checks or FileChecks(self.places.root)
-            self._health = HealthMonitor(check, self._file_checks, self.devices or NO_DEVICES, self._publish_soon)
+            self._health = HealthMonitor(check, self._file_checks, self.account.found or NO_DEVICES, self._publish_soon)
             self._health_task = tasks.start(self._health.run())
+
+
+def _terms_of(resource: Resource) -> Terms:
+    return Terms(resource.exclusive, resource.plugin._hardware_root, lingers=bool(resource.plugin.linger))

@@ -1,23 +1,29 @@
 """One look at resources' devices, with no kubelet."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.resource import Resource
+from hardpoint.ledger.account import Account
 from hardpoint.ledger.host_files import HostPlaces
+from hardpoint.ledger.ledger import Ledger
 from hardpoint.log import current_resource
-from hardpoint.tasks import TaskGroup, background
+from hardpoint.tasks import background
+
+T = TypeVar("T")
 
 
-async def scan_once(resources: Iterable[Resource], places: HostPlaces) -> list[Inventory]:
-    async with TaskGroup() as tasks:
-        scans = [tasks.start(_scan(resource, places)) for resource in resources]
-        return [await scan for scan in scans]
+async def scan_once(resources: Iterable[Resource], places: HostPlaces, report: Callable[[Inventory], T]) -> list[T]:
+    """`report` is called once all have a list, so that it sees the twins among them."""
+    ledger = Ledger(places)
+    inventories = [Inventory(resource, places, Account(ledger, resource.name)) for resource in resources]
+    async with background(*map(_run, inventories)):
+        for inventory in inventories:
+            await inventory.published.until(lambda: inventory.publications)
+        return list(map(report, inventories))
 
 
-async def _scan(resource: Resource, places: HostPlaces) -> Inventory:
-    current_resource.set(resource.name)
-    inventory = Inventory(resource, places)
-    async with background(inventory.run()):
-        await inventory.published.until(lambda: inventory.publications)
-    return inventory
+async def _run(inventory: Inventory) -> None:
+    current_resource.set(inventory.resource.name)
+    await inventory.run()

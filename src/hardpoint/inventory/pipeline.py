@@ -111,7 +111,7 @@ class Pipeline:
         self._output = NO_DEVICES
         """What they made of it."""
         self._skipped: list[str] = []
-        self._published = NO_DEVICES
+        self.published = NO_DEVICES
         self._touched: set[str] = set()
         """The entries that may differ from the published list's."""
 
@@ -128,12 +128,12 @@ class Pipeline:
         skipped_before, self._skipped = self._skipped, _slot_clashes(self._output)
         self._touched.update(skipped_before, self._skipped)
         devices = _without(self._output, self._skipped)
-        return devices, devices.diff(self._published, _in_list_order(self._touched, devices))
+        return devices, devices.diff(self.published, _in_list_order(self._touched, devices))
 
     def mark_published(self, devices: DeviceList, changes: list[Change]) -> None:
         self.numa_placements.update(change.after.numa_nodes for change in changes if change.after)
         self.numa_placements -= Counter(change.before.numa_nodes for change in changes if change.before)
-        self._published, self._touched = devices, set()
+        self.published, self._touched = devices, set()
 
     def notes(self) -> list[str]:
         return [f"skipped {id!r}: it repeats the ID of another device's slot; rename it" for id in self._skipped]

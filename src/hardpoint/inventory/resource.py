@@ -28,6 +28,8 @@ class Resource(Struct, frozen=True):
     prefer: Strategy | None = None
     cdi: bool = False
     api: Api = "devicePlugin"
+    exclusive: bool = True
+    """False if its devices have no twins."""
     origin: object = None
     """The config's section, if it has one."""
 

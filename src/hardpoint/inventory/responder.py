@@ -1,12 +1,13 @@
 """Answering for a container, whichever API asks: looking its devices up, merging their edits and asking the plugin.
 
-A front turns the result into its own protocol. Nothing here remembers who was given what.
+A front turns the result into its own protocol. Who was given what is the ledger's to remember.
 """
 
 from collections.abc import Mapping, Sequence
 
 from hardpoint.inventory.resource import Resource
 from hardpoint.inventory.runner import PluginRunner
+from hardpoint.ledger.account import Account
 from hardpoint.ledger.host_files import HostFiles
 from hardpoint.log import log
 from hardpoint.model import placement
@@ -25,11 +26,14 @@ class Responder:
     Every refusal is a `DeviceError`, whose words reach the pod's event.
     """
 
-    def __init__(self, resource: Resource, devices: DeviceList, runner: PluginRunner, files: HostFiles) -> None:
+    def __init__(
+        self, resource: Resource, devices: DeviceList, runner: PluginRunner, files: HostFiles, account: Account
+    ) -> None:
         self._resource = resource
         self._devices = devices
         self._runner = runner
         self._files = files
+        self._account = account
 
     def look_up(self, ids: Sequence[str], *, healthy_only: bool = True) -> Request:
         name = self._resource.name
@@ -49,9 +53,10 @@ class Responder:
         request = self.look_up(ids)
         if not request.devices:
             return Edits()
-        own_edits = await self.own_edits(request)
-        edits = await self.complete_edits(request, own_edits)
-        return await self._files.with_cdi_names(edits, own_edits) if self._resource.cdi else edits
+        async with self._account.admission(ids):
+            own_edits = await self.own_edits(request)
+            edits = await self.complete_edits(request, own_edits)
+            return await self._files.with_cdi_names(edits, own_edits) if self._resource.cdi else edits
 
     async def own_edits(self, request: Request) -> dict[str, Edits]:
         """Each device's edits by its ID, with our links in place of the files that the kernel may renumber."""
@@ -83,6 +88,7 @@ class Responder:
 
     async def prefer(self, available: Sequence[str], must_include: Sequence[str], size: int) -> list[str]:
         """Never fails, since the kubelet would reject the pod."""
+        available = self._account.without_twins(available, must_include, size)
         if not has_preference(self._resource, self._devices):
             return first_that_fit(available, must_include, size)
         strategy = self._resource.prefer

@@ -1,1 +1,1 @@
-"""What ties the resources of one node to its hardware: links, CDI specs, and which resources offer the same file."""
+"""What ties the resources of one node to its hardware: who holds it, its twins, and its links and CDI specs."""

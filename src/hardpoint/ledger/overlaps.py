@@ -1,7 +1,8 @@
 """Noticing that two resources offer one device file, which the kubelet would then hand out twice.
 
-Between device plugin resources that gets a warning. A DRA resource asks here, and leaves out of its slices what the
-device plugin API offers. Each resource looks up only the paths of the devices that changed, off the event loop.
+Between device plugin resources that gets a warning, unless the two are twins, which the ledger keeps apart. A DRA
+resource asks here, and leaves out of its slices what the device plugin API offers. Each resource looks up only the
+paths of the devices that changed, off the event loop.
 """
 
 import contextvars
@@ -11,6 +12,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from hardpoint.host.walk import HostError, Walk
+from hardpoint.ledger.account import Account
+from hardpoint.ledger.hardware import Key
 from hardpoint.log import Notes
 from hardpoint.model.changes import Change
 from hardpoint.model.device_list import NO_DEVICES, DeviceList
@@ -23,7 +26,7 @@ _CONTROL_FILES = {"/dev/vfio/vfio", "/dev/infiniband/rdma_cm"}
 _STATELESS = {(stat.S_IFCHR, os.makedev(1, minor)) for minor in (3, 5, 7, 8, 9)}
 _PATIENCE = 0.5
 
-_Identities = tuple[Hashable, ...]
+_Identities = tuple[Key, ...]
 """What a path stands for: where it leads, and then its device number if it has one."""
 
 
@@ -40,8 +43,8 @@ class Overlaps:
         """The identities that more than one resource offers."""
         self._notes = Notes()
 
-    def add(self, resource: str, *, is_dra: bool) -> "Offer":
-        offer = Offer(self, resource, is_dra)
+    def add(self, account: Account, *, is_dra: bool) -> "Offer":
+        offer = Offer(self, account, is_dra)
         self.offers.append(offer)
         if is_dra:
             self.dra_offers.append(offer)
@@ -100,6 +103,8 @@ class Overlaps:
             offers = sorted(paths, key=order.__getitem__)
             for other in offers[1:]:
                 first, path = offers[0], paths[offers[0]]
+                if first.account.guards(first.identities[path][-1], other.account):
+                    continue
                 alias = f" (also as {paths[other]})" if paths[other] != path else ""
                 warnings.append(
                     f"{first.resource} and {other.resource} both claim {path}{alias}, so two pods can get it at once"
@@ -110,8 +115,9 @@ class Overlaps:
 class Offer:
     """The device files of one resource. `take` hears of its lists, and `run` looks their paths up."""
 
-    def __init__(self, overlaps: Overlaps, resource: str, is_dra: bool) -> None:
-        self.resource = resource
+    def __init__(self, overlaps: Overlaps, account: Account, is_dra: bool) -> None:
+        self.account = account
+        self.resource = account.resource
         self.is_dra = is_dra
         self.on_rivals_changed: Callable[[], None] = lambda: None
         self.identities: dict[str, _Identities] = {}

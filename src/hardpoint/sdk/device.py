@@ -17,7 +17,8 @@ class Device:
     """One device, as of now.
 
     The kubelet stores `id`, so keep it the same across restarts and replugs. `slots` containers
-    can hold the device at once. `reason` says why it is not healthy.
+    can hold the device at once. `reason` says why it is not healthy. Devices with a key of
+    `hardware` in common are twins: while one is held, the others are withheld.
     """
 
     id: str
@@ -27,6 +28,7 @@ class Device:
     numa_nodes: tuple[int, ...]
     attributes: Mapping[str, Attribute]
     slots: int
+    hardware: tuple[str, ...]
 
     def __init__(
         self,
@@ -38,6 +40,7 @@ class Device:
         numa_nodes: Iterable[int] | None = (),
         attributes: Mapping[str, Attribute] | None = None,
         slots: int = 1,
+        hardware: Iterable[str] = (),
     ) -> None:
         _set(self, "id", check_id(id))
         if edits is not None and not isinstance(edits, Edits):
@@ -52,6 +55,7 @@ class Device:
         _set(self, "numa_nodes", () if numa_nodes in (None, ()) else _numa_nodes(id, numa_nodes))
         _set(self, "attributes", _attributes(id, attributes) if attributes else values.EMPTY)
         _set(self, "slots", slots)
+        _set(self, "hardware", () if hardware == () else values.tuple_of(hardware, str, f"device {id!r}: hardware"))
 
 
 def check_id(id: object) -> str:

@@ -43,6 +43,8 @@ class Plugin:
 
     linger: float = 300
     """Seconds for which a vanished device stays listed as Unhealthy; 0 drops it at once."""
+    _hardware_root: str | None = None
+    """The host's root, for the built-in sources whose devices are twins if they have the same device file."""
 
     hook_timeout: float = 10
     """Seconds after which a hook is cut off. `on_prepare` has 29, just under the kubelet's 30."""

@@ -25,6 +25,7 @@ class KernelSource(HostSource, Generic[F]):
 
     def __init__(self, host_root: StrPath, kind: Kind, rules: Rules) -> None:
         super().__init__(host_root)
+        self._hardware_root = self._root
         self._table_kind = kind
         self._rules = rules
 

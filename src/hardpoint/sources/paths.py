@@ -38,6 +38,7 @@ class Paths(HostSource):
 
     def __init__(self, paths: StrPath | Iterable[StrPath], *, host_root: StrPath = "/") -> None:
         super().__init__(host_root)
+        self._hardware_root = self._root
         given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         if not given:
             raise UsageError("paths needs at least one path")

@@ -70,7 +70,9 @@ class Kubelet:
         usual = Places.under(self._root)
         folder = os.path.abspath(self._given_dir) if self._given_dir else usual.plugin_dir
         self._node = Node(Places(folder, usual.pod_resources_socket, usual.registry_dir), self._machine)
-        self._settings = Settings.resolve(plugin_dir=folder, run_dir=f"{self._root}/run", cdi_dir=f"{self._root}/cdi")
+        self._settings = Settings.resolve(
+            plugin_dir=folder, run_dir=f"{self._root}/run", cdi_dir=f"{self._root}/cdi", kubelet_root=self._root
+        )
         self._node.listeners.append(self._note)
         self._daemon: Daemon | None = None
         self._background = Background()

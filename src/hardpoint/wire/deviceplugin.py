@@ -135,3 +135,15 @@ def add_answer(response: pb.AllocateResponse, edits: Edits) -> None:
         answer.envs.update(edits.env)
     if edits.annotations:
         answer.annotations.update(edits.annotations)
+
+
+def device_files_in(answer: bytes) -> tuple[str, ...]:
+    """The host's device files in one container's answer, as the kubelet stores it.
+
+    It has none if it is garbled, or if it has CDI names: the files beside those are only the shared ones.
+    """
+    try:
+        parsed = pb.ContainerAllocateResponse.FromString(answer)
+    except DecodeError:
+        return ()
+    return () if parsed.cdi_devices else tuple(device.host_path for device in parsed.devices)

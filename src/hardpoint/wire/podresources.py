@@ -1,10 +1,34 @@
-"""The methods of the kubelet's pod resources API."""
+"""The methods of the kubelet's pod resources API, and a call of List that outlasts its rate limit."""
 
+import asyncio
+
+from hardpoint.sdk.errors import Error
+from hardpoint.wire.client import Client
 from hardpoint.wire.generated import podresources_pb2 as pb
-from hardpoint.wire.rpc import Method
+from hardpoint.wire.rpc import Method, RpcError, Status
 
 LIST = Method("/v1.PodResourcesLister/List", pb.ListPodResourcesRequest, pb.ListPodResourcesResponse)
 GET = Method("/v1.PodResourcesLister/Get", pb.GetPodResourcesRequest, pb.GetPodResourcesResponse)
 ALLOCATABLE = Method(
     "/v1.PodResourcesLister/GetAllocatableResources", pb.AllocatableResourcesRequest, pb.AllocatableResourcesResponse
 )
+
+
+async def list_pods(socket: str) -> pb.ListPodResourcesResponse:
+    """Raises `Error`, with the cause in words."""
+    try:
+        with await Client.connect(socket) as client:
+            for _ in range(10):
+                try:
+                    return await client.call(LIST, pb.ListPodResourcesRequest(), 5)
+                except RpcError as error:
+                    if error.status is not Status.RESOURCE_EXHAUSTED or "rate limit" not in error.detail:
+                        raise
+                    await asyncio.sleep(0.05)
+    except FileNotFoundError:
+        raise Error(
+            f"{socket} does not exist; mount the kubelet's pod-resources folder, or set --kubelet-root"
+        ) from None
+    except OSError as error:
+        raise Error(f"cannot connect to {socket}: {error.strerror}") from None
+    raise Error("the kubelet's rate limit refuses the call")

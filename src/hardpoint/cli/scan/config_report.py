@@ -8,6 +8,7 @@ from typing import Any
 from hardpoint.cli import device_report, output
 from hardpoint.config.load import load
 from hardpoint.daemon.process import run_until_signalled
+from hardpoint.inventory.inventory import Inventory
 from hardpoint.inventory.once import scan_once
 from hardpoint.ledger.host_files import HostPlaces
 
@@ -17,18 +18,9 @@ def report(path: str, host_root: str, *, as_json: bool) -> int:
     resources = load(path, places)
     logging.getLogger("hardpoint").setLevel(logging.CRITICAL)  # The report holds what it would say.
     with contextlib.redirect_stdout(sys.stderr):  # What a plugin prints is no part of the result.
-        inventories = run_until_signalled(scan_once(resources, places))
-    if inventories is None:
+        results = run_until_signalled(scan_once(resources, places, _describe))
+    if results is None:
         return 130
-    results: list[dict[str, Any]] = [
-        {
-            "name": inventory.resource.name,
-            "problem": inventory.failure,
-            "devices": device_report.describe(inventory.devices or ()),
-            "notes": inventory.notes,
-        }
-        for inventory in inventories
-    ]
     if as_json:
         output.print_json({"resources": results})
     elif not results:
@@ -38,3 +30,12 @@ def report(path: str, host_root: str, *, as_json: bool) -> int:
         for note in result["notes"]:
             output.line("  ", (note, "yellow"))
     return 1 if any(result["problem"] for result in results) else 0
+
+
+def _describe(inventory: Inventory) -> dict[str, Any]:
+    return {
+        "name": inventory.resource.name,
+        "problem": inventory.failure,
+        "devices": device_report.describe(inventory),
+        "notes": inventory.notes,
+    }

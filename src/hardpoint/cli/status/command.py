@@ -131,7 +131,9 @@ def _details(device: Json) -> str:
         use = ", ".join(
             filter(None, (f"{slots:,} slots" * (slots > 1), "free" * (holders is not None and device["healthy"])))
         )
-    return "; ".join(filter(None, (some(device["paths"], 3), "" if device["healthy"] else device["reason"], use)))
+    reason = "" if device["healthy"] else device["reason"]
+    twins = "" if reason.startswith("withheld") else output.twins(device)
+    return "; ".join(filter(None, (some(device["paths"], 3), twins, reason, use)))
 
 
 def _names(holders: list[Json]) -> str:

@@ -4,17 +4,12 @@ The kubelet names DRA devices by driver and device name, so those are mapped bac
 no longer listed is still shown.
 """
 
-import asyncio
 from typing import Any, NamedTuple
 
 from hardpoint.fronts.dra.names import device_name, driver_name
 from hardpoint.model.device_list import DeviceList
 from hardpoint.sdk.device import Device
-from hardpoint.sdk.errors import Error
-from hardpoint.wire import podresources
-from hardpoint.wire.client import Client
-from hardpoint.wire.generated import podresources_pb2 as pb
-from hardpoint.wire.rpc import RpcError, Status
+from hardpoint.wire.podresources import list_pods
 
 _LONGEST_SERIES_SPELT_OUT = 32
 Json = dict[str, Any]
@@ -32,7 +27,7 @@ Holdings = dict[str, dict[Holder, dict[str, None]]]
 
 async def fetch_holdings(socket: str) -> Holdings:
     holdings: Holdings = {}
-    for pod in (await _list(socket)).pod_resources:
+    for pod in (await list_pods(socket)).pod_resources:
         for container in pod.containers:
             holder = Holder(pod.namespace, pod.name, container.name)
             for devices in container.devices:
@@ -42,25 +37,6 @@ async def fetch_holdings(socket: str) -> Holdings:
             for device in (device for claim in container.dynamic_resources for device in claim.claim_resources):
                 holdings.setdefault(device.driver_name, {}).setdefault(holder, {})[device.device_name] = None
     return holdings
-
-
-async def _list(socket: str) -> pb.ListPodResourcesResponse:
-    try:
-        with await Client.connect(socket) as client:
-            for _ in range(10):
-                try:
-                    return await client.call(podresources.LIST, pb.ListPodResourcesRequest(), 5)
-                except RpcError as error:
-                    if error.status is not Status.RESOURCE_EXHAUSTED or "rate limit" not in error.detail:
-                        raise
-                    await asyncio.sleep(0.05)
-    except FileNotFoundError:
-        raise Error(
-            f"{socket} does not exist; mount the kubelet's pod-resources folder, or set --kubelet-root"
-        ) from None
-    except OSError as error:
-        raise Error(f"cannot connect to {socket}: {error.strerror}") from None
-    raise Error("the kubelet's rate limit refuses the call")
 
 
 def with_holders(resource: Json, holdings: Holdings | None) -> Json:

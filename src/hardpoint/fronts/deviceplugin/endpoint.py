@@ -35,6 +35,8 @@ class Offering:
         self.options = pb.DevicePluginOptions()
         self.problem: str | None = None
         """Why a newer list than this one cannot be sent."""
+        self.revision = 0
+        """Rises with each message that the streams are to send."""
         self._encoder = api.ListEncoder()
         self._notes = Notes(logging.ERROR)
 
@@ -42,6 +44,10 @@ class Offering:
         """For when changes may have been missed."""
         self._encoder = api.ListEncoder()
         self.update(devices, ())
+
+    def send_again(self) -> None:
+        self.revision += 1
+        self.changed.notify()
 
     def update(self, devices: DeviceList, changes: Sequence[Change]) -> None:
         try:
@@ -52,6 +58,7 @@ class Offering:
             self.devices, self.problem = devices, None
             if message != self.message:
                 self.message = message
+                self.revision += 1
             resource = self.inventory.resource
             # An edit of the config can add slots, and announcing the call only then would take a new registration.
             can_be_edited = resource.origin is not None
@@ -97,13 +104,13 @@ class Endpoint:
         why = "the kubelet ended the ListAndWatch stream"
         try:
             while True:
-                sent = offering.message
+                sent = offering.revision
                 async with asyncio.timeout(SEND_TIMEOUT):
-                    await send([sent])
+                    await send([offering.message])
                 if not self.delivered:
                     self.delivered = True
                     offering.changed.notify()
-                await offering.changed.until(lambda: offering.message is not sent)
+                await offering.changed.until(lambda: offering.revision != sent)
         except TimeoutError:
             why = f"the kubelet has not read the list for {SEND_TIMEOUT:g} s"
         finally:

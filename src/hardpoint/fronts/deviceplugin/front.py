@@ -52,6 +52,7 @@ class DevicePluginFront:
         self._registration: Registration | None = None
         self._on_register_has_returned = False
         self._registered_with: object = None
+        inventory.account.resend_list = self._resend_list
 
     @property
     def problem(self) -> str | None:
@@ -79,6 +80,11 @@ class DevicePluginFront:
     def register_again(self) -> None:
         if self._registration:
             self._registration.end("a signal asks for it")
+
+    def _resend_list(self) -> bool:
+        """While no stream is open, the next one's first list does the same."""
+        self._offering.send_again()
+        return self._offering.message is not None
 
     def _take_list(self, devices: DeviceList, changes: Sequence[Change]) -> None:
         self._offering.update(devices, changes)

@@ -2,7 +2,7 @@
 
 Preparing has three steps, and a crash between any two leaves what the kubelet's retry can finish:
 
-1. **Reserve.** The claim's record is written, unless another claim's record holds one of its devices.
+1. **Reserve.** The claim's record is written, unless another claim holds one of its devices, or anyone a twin.
 2. **Ask the plugin,** through `on_allocate` and `on_prepare`.
 3. **Complete.** The record gets the container's edits, and the claim's CDI spec is written from it.
 
@@ -108,12 +108,23 @@ class Claims:
         while True:
             async with self._inventory.responder() as responder:
                 responder.look_up([entry.id for entry in held])  # A claim that will be refused must hold nothing.
-            conflict = await self._store.reserve(claim.uid, record)
+            conflict = await self._try_to_reserve(claim.uid, record)
             if conflict is None:
                 return record
             if loop.time() > deadline:
                 raise DeviceError(conflict)
             await asyncio.sleep(_RELEASE_POLL)
+
+    async def _try_to_reserve(self, uid: str, record: ClaimRecord) -> str | None:
+        """Returns who is in the way: the holder of a twin, or another claim."""
+        ids = [entry.id for entry in record.held if not entry.admin_access]
+        try:
+            async with self._inventory.account.admission(ids, record.claim):
+                if conflict := await self._store.reserve(uid, record):
+                    raise DeviceError(conflict)
+        except DeviceError as error:
+            return str(error)
+        return None
 
     async def _complete(
         self, uid: str, record: ClaimRecord, results: list[_Result], responder: Responder

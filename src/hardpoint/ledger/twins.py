@@ -1,0 +1,83 @@
+"""Which of a node's devices stand for the same hardware. No I/O.
+
+Two devices are twins if they have a key in common, or if one has a disk and the other a partition of it. That is not
+transitive: two partitions are no twins. A question costs what has those keys, and not what exists.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hardpoint.ledger.hardware import Hardware, Key
+
+
+class Name(NamedTuple):
+    """An ID as the kubelet knows it."""
+
+    owner: str
+    """The resource, or its DRA driver."""
+    id: str
+
+
+class Twins:
+    """The hardware of every present device that has any."""
+
+    def __init__(self) -> None:
+        self.hardware: dict[Name, Hardware] = {}
+        self._by_key: dict[Key, list[Name]] = {}
+        self._by_disk: dict[Key, list[Name]] = {}
+        self._repeated_keys: set[Key] = set()
+
+    def put(self, name: Name, hardware: Hardware) -> None:
+        if before := self.hardware.pop(name, None):
+            _drop(self._by_key, before.keys, name)
+            _drop(self._by_disk, before.disks, name)
+            self._repeated_keys -= {key for key in before.keys if len(self._by_key.get(key, ())) < 2}
+        if hardware:
+            self.hardware[name] = hardware
+            for disk in set(hardware.disks):
+                self._by_disk.setdefault(disk, []).append(name)
+            for key in set(hardware.keys):
+                self._by_key.setdefault(key, []).append(name)
+            self._repeated_keys |= {key for key in hardware.keys if len(self._by_key[key]) > 1}
+
+    def of(self, hardware: Hardware) -> list[Name]:
+        """The devices that must not be held beside this hardware. That includes its own device, if it has one slot."""
+        names: set[Name] = set()
+        for key in hardware.keys:
+            if not self._is_control_file(key, hardware):
+                names.update(self._by_key.get(key, ()), self._by_disk.get(key, ()))
+        for disk in hardware.disks:
+            names.update(self._by_key.get(disk, ()))
+        return sorted(name for name in names if not (hardware.is_shared and self.hardware[name].is_shared))
+
+    def carriers_of(self, key: Key) -> Sequence[Name]:
+        return self._by_key.get(key, ())
+
+    def aliases(self) -> Iterator[list[Name]]:
+        """Groups of one resource's devices that have one slot each, and the very same device files."""
+        groups: dict[object, set[Name]] = {}
+        for key in self._repeated_keys:
+            for name in self._by_key[key]:
+                hardware = self.hardware[name]
+                if hardware.files and not hardware.is_shared:
+                    groups.setdefault((name.owner, hardware.keys), set()).add(name)
+        return (sorted(group) for group in groups.values() if len(group) > 1)
+
+    def _is_control_file(self, key: Key, asker: Hardware) -> bool:
+        """Whether two devices carry this file, and each has another that the other lacks."""
+        if isinstance(key, str):
+            return False
+        widest = asker
+        for carrier in map(self.hardware.__getitem__, self._by_key.get(key, ())):
+            if carrier.includes(widest):
+                widest = carrier
+            elif not widest.includes(carrier):
+                return True
+        return False
+
+
+def _drop(index: dict[Key, list[Name]], keys: tuple[Key, ...], name: Name) -> None:
+    for key in set(keys):
+        index[key].remove(name)
+        if not index[key]:
+            del index[key]

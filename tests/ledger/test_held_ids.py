@@ -1,0 +1,135 @@
+"""A held ID stays listed until it is released, and a new ID for its hardware waits."""
+
+import json
+import signal
+
+import pytest
+
+from hardpoint.sources import Paths
+from tests.kit.command import HARDPOINT
+from tests.kit.waiting import eventually
+
+NAME = "lab.example/stick"
+
+
+def config(glob, name=NAME):
+    return f"resources: {{{name}: {{paths: {glob}}}}}"
+
+
+def hold_a_stick(kubelet, sticks, name=NAME):
+    kubelet.wait_for(name, healthy=2)
+    holder = kubelet.admit({name: 1})
+    (id,), (stick,) = holder.container.ids[name], sticks.given_to(holder.container)
+    return holder, id, stick
+
+
+@pytest.mark.parametrize("while_down", [False, True])
+def test_after_an_edit_that_changes_ids_the_next_pod_gets_another_stick(
+    kubelet, serve, sticks, dev, folder, while_down
+):
+    sticks.plug("A", "B")
+    daemon = serve(config(f"{dev}/by-id/*"))
+    holder, held_id, held_stick = hold_a_stick(kubelet, sticks)
+    if while_down:
+        daemon.stop(signal.SIGKILL)
+        eventually(lambda: not kubelet.allocatable[NAME])
+        daemon = serve(config(f"{dev}/tty*"))
+    else:
+        (folder / "config.yaml").write_text(config(f"{dev}/tty*"))
+    daemon.logs(f"is listed as {held_id} for as long as a pod holds it")
+    eventually(lambda: any(id.startswith("tty") for id in kubelet.wait_for(NAME)))
+    assert held_id in kubelet.wait_for(NAME, healthy=2, unhealthy=0)
+    assert sticks.given_to(kubelet.admit({NAME: 1}).container) != [held_stick]
+    kubelet.restart(reboot=True)
+    assert holder.failure is None
+    kubelet.delete(holder)
+    eventually(lambda: held_id not in kubelet.wait_for(NAME, healthy=2))
+    assert sticks.given_to(kubelet.admit({NAME: 1}).container) == [held_stick]
+
+
+def test_a_held_id_finds_its_hardware_after_a_restart_by_the_state_folder(kubelet, serve, sticks, dev, folder):
+    sticks.plug("A", "B")
+    daemon = serve(config(f"{dev}/by-id/*, cdi: true"), "--state-dir", folder / "state")  # So answers have no paths.
+    kubelet.wait_for(NAME, healthy=2)
+    holder = kubelet.admit({NAME: 1})
+    (folder / "config.yaml").write_text(config(f"{dev}/tty*, cdi: true"))
+    eventually((folder / "state/held_ids.json").exists)
+    daemon.stop(signal.SIGKILL)
+    eventually(lambda: not kubelet.allocatable[NAME])
+    serve(None, "--state-dir", folder / "state")
+    assert holder.container.ids[NAME][0] in kubelet.wait_for(NAME, healthy=2)
+    kubelet.delete(holder)
+    eventually(lambda: not (folder / "state/held_ids.json").exists())
+
+
+def test_the_paths_in_a_holders_answer_count_for_more_than_the_state_folder(kubelet, serve, sticks, dev, folder):
+    sticks.plug("A", "B")
+    daemon = serve(config(f"{dev}/by-id/*"), "--state-dir", folder)
+    _, _, held_stick = hold_a_stick(kubelet, sticks)
+    (folder / "config.yaml").write_text(config(f"{dev}/tty*"))
+    eventually((folder / "held_ids.json").exists)
+    daemon.stop(signal.SIGKILL)
+    eventually(lambda: not kubelet.allocatable[NAME])
+    for name, renumbered in ("AB", "BA"):
+        (dev / "by-id" / name).unlink()
+        (dev / "by-id" / name).symlink_to(f"../tty{renumbered}")
+    serve(None, "--state-dir", folder)
+    kubelet.wait_for(NAME, healthy=2)
+    assert sticks.given_to(kubelet.admit({NAME: 1}).container) == [held_stick]  # The file that it no longer leads to.
+
+
+def test_all_files_of_a_held_folder_stay_held_when_they_become_devices(kubelet, serve, sticks, dev, folder):
+    sticks.plug("A", "B")
+    daemon = serve(config(f"{dev}/by-id"))
+    kubelet.wait_for(NAME, healthy=1)
+    kubelet.admit({NAME: 1})
+    (folder / "config.yaml").write_text(config(f"{dev}/by-id/*"))
+    daemon.logs("reloaded")
+    kubelet.wait_for(NAME, healthy=1, unhealthy=1)
+
+
+def test_a_state_file_of_a_later_release_is_left_as_it_is(kubelet, serve, sticks, dev, folder):
+    sticks.plug("A", "B")
+    (folder / "held_ids.json").write_text('{"version": 2}')
+    daemon = serve(config(f"{dev}/by-id/*"), "--state-dir", folder)
+    hold_a_stick(kubelet, sticks)
+    (folder / "config.yaml").write_text(config(f"{dev}/tty*"))
+    daemon.logs("has format version 2, so it is left as it is; after a restart")
+    assert (folder / "held_ids.json").read_text() == '{"version": 2}'
+
+
+@pytest.mark.parametrize("old_name", [NAME, "lab.example/serial"])
+def test_what_the_plugin_before_us_handed_out_is_still_held(kubelet, serve, spawn, sticks, dev, old_name):
+    sticks.plug("A", "B")
+    spec = {"name": old_name.partition("/")[2], "groups": [{"paths": [{"path": f"{dev}/tty*"}]}]}
+    flags = ["--domain=lab.example", f"--device={json.dumps(spec)}", "--listen=127.0.0.1:0"]
+    old = spawn(*HARDPOINT, "compat", "generic-device-plugin", *flags, f"--plugin-directory={kubelet.plugin_dir}")
+    _, _, held_stick = hold_a_stick(kubelet, sticks, old_name)
+    old.stop()
+    eventually(lambda: not kubelet.allocatable[old_name])
+    serve(config(f"{dev}/by-id/*"))
+    assert sum(kubelet.wait_for(NAME).values()) == (2 if old_name == NAME else 1)
+    assert sticks.given_to(kubelet.admit({NAME: 1}).container) != [held_stick]
+
+
+def test_of_two_links_the_held_one_stays(kubelet, sticks, dev):
+    sticks.plug("B")
+    kubelet.serve({NAME: Paths(f"{dev}/by-id/*")})
+    (held_id,) = kubelet.admit({NAME: 1}).container.ids[NAME]
+    (dev / "by-id/A-link").symlink_to("B")
+    sticks.plug("C")
+    assert held_id in kubelet.wait_for(NAME, healthy=2, unhealthy=0)
+
+
+def test_a_held_stick_that_stays_unplugged_is_unhealthy_until_its_release(kubelet, sticks, dev):
+    sticks.plug_with_numbers_of_their_own("A", "B")
+    kubelet.serve({NAME: Paths(f"{dev}/by-id/*")})
+    holder, held_id, _ = hold_a_stick(kubelet, sticks)
+    for name in "AB":
+        sticks.unplug(name)
+    kubelet.wait_for(NAME, unhealthy=2)
+    kubelet.advance(301)
+    kubelet.wait_for(NAME, healthy=0, unhealthy=[held_id])
+    kubelet.delete(holder)
+    kubelet.advance(2)
+    kubelet.wait_for(NAME, healthy=0, unhealthy=0)
