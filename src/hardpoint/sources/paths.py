@@ -180,7 +180,7 @@ def _links_to_other_matches(findings: list[_Finding]) -> list[str]:
         return []
     whole_devices = {one.device.attributes["path"] for one in findings if one.device and not one.words}
     return [
-        f"{device.attributes['path']} leads to {target}, which also matches: two pods can get it at once"
+        f"{device.attributes['path']} leads to {target}, which also matches; narrow the glob to one of them"
         for device, target in links
         if target in whole_devices
     ]
