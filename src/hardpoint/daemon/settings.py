@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from hardpoint.daemon.http import parse_address
 from hardpoint.ledger.host_files import HostPlaces
-from hardpoint.model.names import CDI_DIR, KUBELET_ROOT, KUBELET_SOCKET, PLUGIN_DIR, RUN_DIR
+from hardpoint.model.names import CDI_DIR, KUBELET_ROOT, KUBELET_SOCKET, PLUGIN_DIR, RUN_DIR, STATE_FOLDER
 from hardpoint.sdk.edits import StrPath
 
 
@@ -30,7 +30,7 @@ class Settings(Struct, frozen=True):
 
     @property
     def state_dir(self) -> str:
-        return self.own_state_dir or f"{self.kubelet_root}/plugins/hardpoint"
+        return self.own_state_dir or f"{self.kubelet_root}/{STATE_FOLDER}"
 
     @property
     def host_root(self) -> str:

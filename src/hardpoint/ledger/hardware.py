@@ -60,8 +60,11 @@ class Hardware(Struct, frozen=True):
     def includes(self, other: "Hardware") -> bool:
         return set(other.keys).issubset(self.keys)
 
+    def overlaps(self, other: "Hardware") -> bool:
+        return not set(self.keys).isdisjoint(other.keys)
+
     def together_with(self, other: "Hardware") -> "Hardware":
-        """It is shared if this one is."""
+        """The keys, disks and files of both. `is_shared` is taken from this one alone."""
         return Hardware(
             tuple(dict.fromkeys((*self.keys, *other.keys))),
             tuple(dict.fromkeys((*self.disks, *other.disks))),

@@ -49,7 +49,7 @@ class Holders:
         self._last_rewrite: tuple[object, float] = None, -math.inf
 
     def current(self) -> list[Holding]:
-        if not self.has_read_checkpoint:  # Then no read of it will come to end them.
+        if not self.has_read_checkpoint:  # Answers otherwise expire when the checkpoint is read.
             now = self._loop.time()
             self._answered = {holding: deadline for holding, deadline in self._answered.items() if deadline > now}
         in_files = (holding for holding in self._in_files if holding not in self._ended)
@@ -127,7 +127,10 @@ class Holders:
             self._ended |= {holding for holding in unseen_twice if holding.is_claim or not can_rewrite}
 
     async def _rewrite_checkpoint(self, situation: object) -> bool:
-        """False if we cannot. Each rewrite is a flush of the node's disk, so one situation gets few."""
+        """Have the kubelet write its checkpoint. False if we have no list to send it.
+
+        Each write flushes the node's disk, so it is rarely repeated while `situation` is the same as last time.
+        """
         last_situation, when = self._last_rewrite
         if situation == last_situation and self._loop.time() - when < _REWRITE_AT_LEAST_EVERY:
             return True

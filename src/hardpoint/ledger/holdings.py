@@ -11,6 +11,7 @@ from collections.abc import Callable
 import msgspec
 
 from hardpoint.host import files
+from hardpoint.model.names import STATE_FOLDER
 from hardpoint.wire.deviceplugin import device_files_in
 
 CHECKPOINT = "kubelet_internal_checkpoint"
@@ -66,7 +67,7 @@ class HoldingFiles:
 
     def __init__(self, plugin_dir: str, kubelet_root: str) -> None:
         self.checkpoint = f"{plugin_dir}/{CHECKPOINT}"
-        self._records = f"{glob.escape(kubelet_root)}/plugins/hardpoint/*/claims/*.json"
+        self._records = f"{glob.escape(kubelet_root)}/{STATE_FOLDER}/*/claims/*.json"
         self._read: dict[str, tuple[object, list[Holding]]] = {}
 
     @property

@@ -98,7 +98,7 @@ class Ledger:
         self.decide()
 
     def surveyor(self) -> Callable[[Walk], Survey]:
-        """A blocking look at what is held now. A decision on a new device needs it, lest that be a stranger."""
+        """A blocking check of what is held now, so that a new device is not taken for the unplugged one before it."""
         traced = {trace.hardware for trace in self._memory.traces.values()}
         holdings = [holding for holding in self.holders.current() if holding.paths] if self.holders else []
         return lambda walk: Survey(
@@ -123,7 +123,7 @@ class Ledger:
             holders.describe if holders else lambda _: "",
             holders.why_pods_are_unknown if holders else None,
         )
-        if not (holders and holders.has_read_checkpoint):  # Their holdings may only be out of sight.
+        if not (holders and holders.has_read_checkpoint):  # Keep all anchors: we cannot tell which are over.
             decision.memory.anchors = {**self._memory.anchors, **decision.memory.anchors}
         self._answers = {holding: self._answers[holding] for holding in holdings if holding in self._answers}
         self.has_strays = decision.has_strays
@@ -197,10 +197,10 @@ class Ledger:
 
 
 def _target_unless_replugged(link: str, host: Walk) -> str | None:
-    """A device file that is younger than our link was made while no daemon followed it."""
+    """None if the device file is newer than our link: it was plugged while no daemon ran, and may be another stick."""
     try:
         target = os.readlink(link)
-        age = os.stat(host.local(target)).st_mtime - os.lstat(link).st_mtime
+        made_after_link_by = os.stat(host.local(target)).st_mtime - os.lstat(link).st_mtime
     except OSError:
         return None
-    return target if age < _UDEV_TOUCHES_WITHIN else None
+    return target if made_after_link_by < _UDEV_TOUCHES_WITHIN else None

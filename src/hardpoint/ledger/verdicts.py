@@ -40,7 +40,7 @@ class Verdict(Struct):
     doubled: set[str] = set()
     """Held devices with a held twin."""
     unconfirmed: dict[str, str] = {}
-    """Like those, but only our own answer shows them as held. Their pod may be gone, so a request is refused."""
+    """Devices with a held twin that only our own recent answer shows as held. A request for one is refused."""
     notes: list[str] = []
 
     def named(self, found: DeviceList) -> DeviceList:
@@ -163,7 +163,8 @@ class Decision:
                     holds[listed] = _Hold(holding, name, hardware)
                     self.memory.traces[name] = Trace(hardware)
                     answered = self._answers.get(holding, Answered()).hardware
-                    if answered and set(answered.keys).isdisjoint(hardware.keys):  # The ID has a new meaning.
+                    if answered and not answered.overlaps(hardware):
+                        # The source now gives this ID to other hardware than the holder got, so both count as held.
                         self._holds.append(_Hold(holding, name, answered))
         self._held = holds
         self._holds += holds.values()
@@ -181,9 +182,10 @@ class Decision:
         listing = self._listings.get(stray.owner)
         is_scanning = listing is not None and listing.found is None  # Its first list may have this very ID.
         answered, has_links, has_a_missing_file = self._answers.get(holding, Answered())
-        anchor, trace = self._recall(stray, answered)
-        if has_a_missing_file:  # An anchor can be a kernel's name, which a stranger may have by now.
+        if has_a_missing_file:  # An anchor can be a kernel's name, which another device may have by now.
             anchor, trace = None, self._before.traces.get(stray)
+        else:
+            anchor, trace = self._recall(stray, answered)
         if not is_scanning and not (anchor and self._is_listed(anchor.device)):
             anchor = self._new_anchor(stray, trace or Trace(answered)) or anchor
         if anchor:
@@ -212,9 +214,9 @@ class Decision:
         anchor, trace = self._before.anchors.get(stray), self._before.traces.get(stray)
         if answered and anchor and self._is_listed(anchor.device):
             anchored = self._twins.hardware.get(anchor.device, NO_HARDWARE)
-            if set(answered.keys).isdisjoint(anchored.keys):
+            if not answered.overlaps(anchored):
                 return None, Trace(replace_fields(answered, is_shared=anchor.is_shared))
-        if answered and trace and set(answered.keys).isdisjoint(trace.hardware.keys):
+        if answered and trace and not answered.overlaps(trace.hardware):
             return None, Trace(replace_fields(answered, is_shared=trace.hardware.is_shared))
         return anchor, trace
 

@@ -10,6 +10,7 @@ from hardpoint.sdk.errors import UsageError
 
 PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
 KUBELET_ROOT = "/var/lib/kubelet"  # Some distributions move it. PLUGIN_DIR does not move with it.
+STATE_FOLDER = "plugins/hardpoint"  # Under the kubelet's root.
 RUN_DIR = "/run/hardpoint"
 CDI_DIR = "/var/run/cdi"
 KUBELET_SOCKET = "kubelet.sock"

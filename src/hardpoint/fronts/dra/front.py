@@ -24,7 +24,7 @@ from hardpoint.ledger.overlaps import Offer
 from hardpoint.log import Notes
 from hardpoint.model.changes import Change
 from hardpoint.model.device_list import DeviceList
-from hardpoint.model.names import digest, is_dns_subdomain
+from hardpoint.model.names import STATE_FOLDER, digest, is_dns_subdomain
 from hardpoint.sdk.errors import Error, UsageError
 from hardpoint.tasks import Backoff, Signal, background
 
@@ -57,7 +57,7 @@ class DraFront:
         self._problems: dict[str, str | None] = {}
         self._notes = Notes()
         pool = Pool(access.node, driver_name(inventory.resource.name))
-        folder = f"{kubelet_root}/plugins/hardpoint/{pool.driver}"
+        folder = f"{kubelet_root}/{STATE_FOLDER}/{pool.driver}"
         self._tag = digest(pool.driver)
         self._catalog = Catalog()
         self._publisher = Publisher(access.client, pool, f"{folder}/slices.lock")
